@@ -1,0 +1,1 @@
+"""Comparisons with peers and reproductions of the papers. Not installed."""

@@ -1,0 +1,16 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# The tests' problems are tiny, and parallel workers would otherwise fight over the cores.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+
+settings.register_profile("quick", deadline=None, derandomize=True, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    os.environ["STEADFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -1,0 +1,54 @@
+"""Progress bars on stderr. They are silent unless the caller is inside `showing_progress`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+_display: ContextVar[Progress | None] = ContextVar("steadfit_progress", default=None)
+
+
+@contextmanager
+def showing_progress(enabled: bool = True) -> Iterator[None]:
+    """Draw the bars of every `task` started inside the block. Nesting is harmless."""
+    if not enabled or _display.get() is not None:
+        yield
+        return
+    console = Console(stderr=True)
+    display = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    token = _display.set(display)
+    try:
+        with display:
+            yield
+    finally:
+        _display.reset(token)
+
+
+@contextmanager
+def task(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Show one bar, and yield the function that advances it by a number of units.
+
+    Where stderr is a file or a pipe, the description is written once instead.
+    """
+    display = _display.get()
+    if display is None:
+        yield lambda _units: None
+        return
+    if display.disable:
+        display.console.print(f"{description}...", markup=False, highlight=False)
+    bar = display.add_task(description, total=total)
+    try:
+        yield lambda units: display.advance(bar, units)
+    finally:
+        display.remove_task(bar)
