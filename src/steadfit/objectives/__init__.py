@@ -1,0 +1,42 @@
+"""What to train for: functions of the confusion matrix, rules, and the losses that serve them."""
+
+from steadfit.objectives._losses import logit_adjusted_loss
+from steadfit.objectives._metrics import (
+    accuracy,
+    balanced_accuracy,
+    confusion_matrix,
+    coverage,
+    g_mean,
+    h_mean,
+    head_tail_recall,
+    macro_f1,
+    mcc,
+    min_recall,
+    negative_cost,
+    precision,
+    quadratic_kappa,
+    recall,
+)
+from steadfit.objectives._specs import Cost, HeadTailRecall, QuadraticKappa, Requirement
+
+__all__ = [
+    "Cost",
+    "HeadTailRecall",
+    "QuadraticKappa",
+    "Requirement",
+    "accuracy",
+    "balanced_accuracy",
+    "confusion_matrix",
+    "coverage",
+    "g_mean",
+    "h_mean",
+    "head_tail_recall",
+    "logit_adjusted_loss",
+    "macro_f1",
+    "mcc",
+    "min_recall",
+    "negative_cost",
+    "precision",
+    "quadratic_kappa",
+    "recall",
+]

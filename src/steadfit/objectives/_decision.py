@@ -1,0 +1,98 @@
+"""The decision rule: from class probabilities to the prediction that serves a goal."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from steadfit._errors import InputError
+from steadfit.objectives._goal import WORST_CASE, Goal
+from steadfit.objectives._metrics import soft_targets
+from steadfit.objectives._search import OffsetSearch
+
+_LINEAR = ("accuracy", "balanced_accuracy", "cost")  # Their Bayes rule is exact.
+
+
+@dataclass(frozen=True, eq=False)
+class DecisionRule:
+    """Predicts the argmax of `log p + offsets`, or of `p @ gain + offsets` given a gain matrix.
+
+    Attributes:
+        offsets: Shape `(classes,)`.
+        gain: The worth of each outcome, `gain[true, predicted]`.
+        shortfall: By how much each missed rule was missed on the tuning rows. Not in the state.
+    """
+
+    offsets: Tensor
+    gain: Tensor | None = None
+    shortfall: Mapping[str, float] = field(default_factory=dict)
+
+    def scores(self, probabilities: Tensor) -> Tensor:
+        """What `predict` takes the argmax of, in float64; differentiable."""
+        p = probabilities.double()
+        base = p.clamp_min(1e-300).log() if self.gain is None else p @ self.gain.to(p)
+        return base + self.offsets.to(p)
+
+    def predict(self, probabilities: Tensor) -> Tensor:
+        """Class indices for probabilities of shape `(rows, classes)`."""
+        return self.scores(probabilities).argmax(-1)
+
+    def to_state(self) -> dict[str, Tensor]:
+        """The tensors that `DecisionRule(**state)` takes back."""
+        return {"offsets": self.offsets} | ({} if self.gain is None else {"gain": self.gain})
+
+
+def tune_rule(
+    goal: Goal,
+    probabilities: Tensor,
+    targets: Tensor,
+    *,
+    weights: Tensor | None = None,
+    prior: Tensor | None = None,
+    fixed: Tensor | None = None,
+) -> DecisionRule:
+    """Fit the decision rule for a goal. The same inputs give the same rule.
+
+    The Bayes rule is used where it is exact and meets the rules. Otherwise one offset a class is
+    tuned, aiming a standard error above each floor so that it tends to hold on new rows too. Rules
+    that cannot be met give the nearest decision rule, with its `shortfall`.
+
+    Args:
+        goal: The objective and its rules.
+        probabilities: Held-out, calibrated estimates, shape `(rows, classes)`.
+        targets: Class probabilities of the same shape, or class indices.
+        weights: How often each row counts.
+        prior: The class frequencies behind `probabilities`; by default those of `targets`.
+        fixed: Marks classes too small to tune on. They keep their starting offset and stay out of
+            worst cases, unless a rule names them.
+    """
+    probabilities = probabilities.detach().cpu().double()
+    if not probabilities.isfinite().all():
+        raise InputError("The probabilities hold NaN or infinity. Check the model that gave them.")
+    targets = soft_targets(targets.detach().cpu(), len(goal.classes))
+    weights = targets.new_ones(len(targets)) if weights is None else weights.cpu().double()
+    mass = targets * (weights / weights.sum())[:, None]
+    sizes = targets[weights > 0].sum(0)
+    fixed = (sizes == 0) if fixed is None else fixed.cpu() | (sizes == 0)
+    goal = goal.without(fixed)
+
+    start = bayes_rule(goal, mass.sum(0) if prior is None else prior.cpu().double())
+    search = OffsetSearch(goal, start.scores(probabilities), mass, sizes, fixed)
+    shifts = torch.zeros_like(sizes)
+    if goal.kind not in _LINEAR or search.misses(shifts):
+        shifts = search.run()
+    margins = goal.margins(search.confusion(shifts)).tolist()
+    shortfall = {rule: -gap for rule, gap in zip(goal.rules, margins, strict=True) if gap < 0}
+    return DecisionRule(start.offsets + shifts, start.gain, shortfall)
+
+
+def bayes_rule(goal: Goal, prior: Tensor) -> DecisionRule:
+    """The best rule for a linear objective, and the place to start for any other."""
+    if goal.costs is not None:
+        spread = goal.costs.max() - goal.costs.min()
+        return DecisionRule(torch.zeros_like(prior), -goal.costs / spread.clamp_min(1e-300))
+    # F1, MCC and the like reward both recall and precision, so they start halfway.
+    power = 1.0 if goal.kind in ("balanced_accuracy", *WORST_CASE) else 0.5
+    offsets = -power * prior.where(prior > 0, prior.max()).log()
+    return DecisionRule(torch.zeros_like(prior) if goal.kind == "accuracy" else offsets)

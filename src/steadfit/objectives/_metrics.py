@@ -1,0 +1,175 @@
+"""Objectives as differentiable functions of the confusion matrix C[true, predicted].
+
+Each takes shares or counts of shape `(..., classes, classes)` and returns shape `(...)`, higher
+being better. A class with no true rows has no recall, and is left out of every mean and minimum.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from steadfit._errors import InputError
+
+
+def confusion_matrix(
+    targets: Tensor, predictions: Tensor, n_classes: int, *, weights: Tensor | None = None
+) -> Tensor:
+    """Count C[true, predicted] as float64 shares that sum to 1.
+
+    Args:
+        targets: Class indices, shape `(rows,)`, or class probabilities, shape `(rows, classes)`.
+        predictions: Class indices, shape `(rows,)`.
+        n_classes: The number of classes, whether or not all of them occur.
+        weights: How often each row counts, shape `(rows,)`.
+
+    Examples:
+        >>> confusion_matrix(torch.tensor([0, 0, 0, 1]), torch.tensor([0, 0, 1, 1]), 2).tolist()
+        [[0.5, 0.25], [0.0, 0.25]]
+    """
+    if targets.shape not in [predictions.shape, (*predictions.shape, n_classes)]:
+        raise InputError(
+            f"targets has shape {tuple(targets.shape)} and predictions {tuple(predictions.shape)}. "
+            f"Give one prediction and one class, or {n_classes} probabilities, for each row."
+        )
+    for indices in (predictions, targets):
+        if indices.ndim == 1 and (outside := (indices < 0) | (indices >= n_classes)).any():
+            raise InputError(
+                f"Found class {indices[outside][0].item()}; number them from 0 to {n_classes - 1}."
+            )
+    counts = torch.zeros(n_classes, n_classes, dtype=torch.float64, device=targets.device)
+    weights = counts.new_ones(len(targets)) if weights is None else weights.to(counts)
+    if targets.ndim == 1:
+        counts.index_put_((targets.long(), predictions.long()), weights, accumulate=True)
+    else:
+        counts.index_add_(1, predictions.long(), (targets * weights[:, None]).T)
+    return shares(counts)
+
+
+def soft_targets(targets: Tensor, n_classes: int) -> Tensor:
+    """Give float64 class probabilities for either class indices or probabilities."""
+    return (one_hot(targets.long(), n_classes) if targets.ndim == 1 else targets).double()
+
+
+def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+    """Divide, giving 0 and a finite gradient where the denominator is 0."""
+    defined = denominator > 0
+    return numerator * defined / denominator.where(defined, 1)
+
+
+def shares(confusion: Tensor) -> Tensor:
+    """Scale counts to sum to 1."""
+    return ratio(confusion, confusion.sum((-2, -1), keepdim=True))
+
+
+def present(confusion: Tensor) -> Tensor:
+    """Mark the classes that have true rows."""
+    return confusion.sum(-1) > 0
+
+
+def mean_over(values: Tensor, members: Tensor) -> Tensor:
+    """Average over the marked classes. An empty group gives infinity, which no minimum picks."""
+    mean = ratio((values * members).sum(-1), members.sum(-1))
+    return mean.where(members.any(-1), torch.inf)
+
+
+def _hits(confusion: Tensor) -> Tensor:
+    return confusion.diagonal(dim1=-2, dim2=-1)
+
+
+def recall(confusion: Tensor) -> Tensor:
+    """For each class, the share of its rows that are found."""
+    return ratio(_hits(confusion), confusion.sum(-1))
+
+
+def precision(confusion: Tensor) -> Tensor:
+    """For each class, the share of its predictions that are right; 0 if there are none."""
+    return ratio(_hits(confusion), confusion.sum(-2))
+
+
+def coverage(confusion: Tensor) -> Tensor:
+    """For each class, the share of all predictions that name it."""
+    return shares(confusion).sum(-2)
+
+
+def accuracy(confusion: Tensor) -> Tensor:
+    """The share of rows that are right."""
+    return _hits(shares(confusion)).sum(-1)
+
+
+def balanced_accuracy(confusion: Tensor) -> Tensor:
+    """The mean of the recalls."""
+    return mean_over(recall(confusion), present(confusion))
+
+
+def class_recalls(confusion: Tensor) -> Tensor:
+    """The recalls, with infinity for a class that has no rows."""
+    return recall(confusion).where(present(confusion), torch.inf)
+
+
+def min_recall(confusion: Tensor) -> Tensor:
+    """The recall of the worst class."""
+    return class_recalls(confusion).amin(-1)
+
+
+def group_recalls(confusion: Tensor, tail: Sequence[int]) -> Tensor:
+    """The mean recall of the head and that of the tail, shape `(..., 2)`."""
+    in_tail = torch.zeros(confusion.shape[-1], dtype=torch.bool, device=confusion.device)
+    in_tail[list(tail)] = True
+    groups = torch.stack([~in_tail, in_tail]) & present(confusion)[..., None, :]
+    return mean_over(recall(confusion)[..., None, :], groups)
+
+
+def head_tail_recall(confusion: Tensor, *, tail: Sequence[int]) -> Tensor:
+    """The lower of two mean recalls: of the classes indexed by `tail`, and of all the others."""
+    return group_recalls(confusion, tail).amin(-1)
+
+
+def g_mean(confusion: Tensor) -> Tensor:
+    """The geometric mean of the recalls: 0.577 for recalls of 1 and 1/3."""
+    recalls = recall(confusion)
+    mean_log = mean_over(recalls.where(recalls > 0, 1).log(), present(confusion))
+    return mean_log.exp() * (min_recall(confusion) > 0)
+
+
+def h_mean(confusion: Tensor) -> Tensor:
+    """The harmonic mean of the recalls."""
+    recalls = recall(confusion)
+    mean_inverse = mean_over(1 / recalls.where(recalls > 0, 1), present(confusion))
+    return (min_recall(confusion) > 0) / mean_inverse
+
+
+def macro_f1(confusion: Tensor) -> Tensor:
+    """The mean F1 of the classes that occur or are predicted."""
+    size = confusion.sum(-1) + confusion.sum(-2)
+    return mean_over(ratio(2 * _hits(confusion), size), size > 0)
+
+
+def mcc(confusion: Tensor) -> Tensor:
+    """Matthews' correlation coefficient; 0 if only one class occurs or is predicted."""
+    prior, predicted = shares(confusion).sum(-1), coverage(confusion)
+    covariance = accuracy(confusion) - (prior * predicted).sum(-1)
+    variance = (1 - prior.square().sum(-1)) * (1 - predicted.square().sum(-1))
+    varies = ((prior > 0).sum(-1) > 1) & ((predicted > 0).sum(-1) > 1) & (variance > 0)
+    return varies * covariance / variance.where(varies, 1).sqrt()
+
+
+def squared_distances(ranks: Tensor) -> Tensor:
+    """The cost matrix of an ordinal scale."""
+    return (ranks[:, None] - ranks).square()
+
+
+def quadratic_kappa(confusion: Tensor, *, ranks: Tensor | None = None) -> Tensor:
+    """Cohen's kappa with quadratic weights. `ranks` places the classes; by default, in order."""
+    distances = squared_distances(torch.arange(confusion.shape[-1]) if ranks is None else ranks)
+    chance = shares(confusion).sum(-1)[..., None] * coverage(confusion)[..., None, :]
+    observed = -negative_cost(confusion, costs=distances)
+    expected = -negative_cost(chance, costs=distances)
+    return ratio(expected - observed, expected)
+
+
+def negative_cost(confusion: Tensor, *, costs: Tensor) -> Tensor:
+    """Minus the mean cost of a row, given `costs[true, predicted]`."""
+    confusion = shares(confusion)
+    return -(confusion * costs.to(confusion)).sum((-2, -1))
