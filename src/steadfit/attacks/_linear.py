@@ -1,0 +1,97 @@
+"""The worst case of a linear model, which needs no search."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from steadfit.attacks._region import Region
+from steadfit.attacks._threat import Threat
+from steadfit.geometry import dual_norm
+from steadfit.geometry._scores import (
+    check_targets,
+    class_distances,
+    per_class,
+    rival_scores,
+    rows_per_chunk,
+)
+
+
+def linear_robust_logits(
+    weight: Tensor, bias: Tensor | None, inputs: Tensor, targets: Tensor, threat: Threat
+) -> Tensor:
+    """Raise each wrong class's logit by the most that the threat can add to its lead.
+
+    Without bounds that is radius * |w_j - w_y|_q, with q the dual of the threat's norm; with
+    bounds it is still exact. A row withstands every attack if and only if its true class is
+    strictly ahead here. The result is differentiable in `weight` and `bias`: put it into any loss.
+
+    Args:
+        weight: Shape `(classes, features)` as in `nn.Linear`; for one logit, which is positive
+            for class 1, `(1, features)` or `(features,)`.
+        bias: One per logit, or None.
+        inputs: Shape `(rows, features)`. A NaN cell counts as 0 and cannot be changed.
+        targets: Class indices, shape `(rows,)`.
+        threat: What may be changed.
+
+    Returns:
+        Shape `(rows, classes)`; two columns for a model with one logit.
+
+    Examples:
+        >>> weight, inputs = torch.tensor([1, -2, 0.5]), torch.tensor([[2, -0.5, 1]])
+        >>> linear_robust_logits(weight, None, inputs, torch.tensor([1]), Threat(1, 0.25))
+        tensor([[0.5000, 3.5000]])
+    """
+    region = Region(inputs, threat)
+    weight, bias = per_class(weight, bias, inputs)
+    check_targets(targets, len(inputs), len(weight))
+    targets = targets.long()
+    logits = functional.linear(inputs.nan_to_num(0), weight, bias)
+    if len(inputs) and not threat.bounds and not inputs.isnan().any():  # One table serves all rows.
+        return logits + class_distances(weight * region.radius[0], targets, dual_norm(threat.norm))
+    size = rows_per_chunk(weight)
+    chunks = zip(inputs.split(size), targets.split(size), strict=True)
+    return logits + torch.cat([_gains(weight, Region(x, threat), y) for x, y in chunks])
+
+
+def _gains(weight: Tensor, region: Region, targets: Tensor) -> Tensor:
+    slopes = (weight[:, None] - weight[targets]) * region.radius  # (classes, rows, features)
+    # The worst change is optimal, so holding it constant leaves the gradient right.
+    return (slopes * region.farthest(slopes.detach())).sum(-1).T
+
+
+def linear_robust_loss(
+    weight: Tensor,
+    bias: Tensor | None,
+    inputs: Tensor,
+    targets: Tensor,
+    threat: Threat,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """Give the cross-entropy of `linear_robust_logits`: adversarial training without an attack.
+
+    With two classes this is exactly the worst loss within the threat. With more it is an upper
+    bound, since each wrong class gets its own worst input. `reduction` is as in torch.
+    """
+    logits = linear_robust_logits(weight, bias, inputs, targets, threat)
+    return functional.cross_entropy(logits, targets.long(), reduction=reduction)
+
+
+@torch.no_grad()
+def linear_worst_case(
+    weight: Tensor, bias: Tensor | None, inputs: Tensor, targets: Tensor, threat: Threat
+) -> Tensor:
+    """Give, for each row, the input within the threat at which its margin is smallest.
+
+    The arguments are those of `linear_robust_logits`.
+
+    Examples:
+        >>> weight, inputs = torch.tensor([1, -2, 0.5]), torch.tensor([[2, -0.5, 1]])
+        >>> linear_worst_case(weight, None, inputs, torch.tensor([1]), Threat(1, 0.25))
+        tensor([[ 2.0000, -0.2500,  1.0000]])
+    """
+    logits = linear_robust_logits(weight, bias, inputs, targets, threat)
+    weight, _ = per_class(weight, bias, inputs)
+    targets, region = targets.long(), Region(inputs, threat)
+    rivals = rival_scores(logits, targets).argmax(1)
+    return region.inputs_at(region.farthest((weight[rivals] - weight[targets]) * region.radius))
