@@ -16,11 +16,11 @@ _LINEAR = ("accuracy", "balanced_accuracy", "cost")  # Their Bayes rule is exact
 
 @dataclass(frozen=True, eq=False)
 class DecisionRule:
-    """Predicts the argmax of `log p + offsets`, or of `p @ gain + offsets` given a gain matrix.
+    """Predicts the argmax of `log(p @ gain) + offsets` for class probabilities p.
 
     Attributes:
         offsets: Shape `(classes,)`.
-        gain: The worth of each outcome, `gain[true, predicted]`.
+        gain: The worth of each outcome, `gain[true, predicted]`, at least 0. None is the identity.
         shortfall: By how much each missed rule was missed on the tuning rows. Not in the state.
     """
 
@@ -31,8 +31,8 @@ class DecisionRule:
     def scores(self, probabilities: Tensor) -> Tensor:
         """What `predict` takes the argmax of, in float64; differentiable."""
         p = probabilities.double()
-        base = p.clamp_min(1e-300).log() if self.gain is None else p @ self.gain.to(p)
-        return base + self.offsets.to(p)
+        expected = p if self.gain is None else p @ self.gain.to(p)
+        return expected.clamp_min(1e-300).log() + self.offsets.to(p)
 
     def predict(self, probabilities: Tensor) -> Tensor:
         """Class indices for probabilities of shape `(rows, classes)`."""
@@ -78,7 +78,7 @@ def tune_rule(
     goal = goal.without(fixed)
 
     start = bayes_rule(goal, mass.sum(0) if prior is None else prior.cpu().double())
-    search = OffsetSearch(goal, start.scores(probabilities), mass, sizes, fixed)
+    search = OffsetSearch(goal, probabilities, start.scores(probabilities), mass, sizes, fixed)
     shifts = torch.zeros_like(sizes)
     if goal.kind not in _LINEAR or search.misses(shifts):
         shifts = search.run()
@@ -90,8 +90,10 @@ def tune_rule(
 def bayes_rule(goal: Goal, prior: Tensor) -> DecisionRule:
     """The best rule for a linear objective, and the place to start for any other."""
     if goal.costs is not None:
-        spread = goal.costs.max() - goal.costs.min()
-        return DecisionRule(torch.zeros_like(prior), -goal.costs / spread.clamp_min(1e-300))
+        # Any constant for each true class gives the same decisions. With these, offsets scale the
+        # chance of a class for costs, and move the cut points of the scale for kappa.
+        ceiling = goal.costs.amax(1, keepdim=True) if goal.kind == "cost" else goal.costs.max()
+        return DecisionRule(torch.zeros_like(prior), ceiling - goal.costs)
     # F1, MCC and the like reward both recall and precision, so they start halfway.
     power = 1.0 if goal.kind in ("balanced_accuracy", *WORST_CASE) else 0.5
     offsets = -power * prior.where(prior > 0, prior.max()).log()

@@ -12,6 +12,7 @@ from steadfit.objectives._metrics import ratio
 from steadfit.objectives._specs import EVERY
 
 _ROUNDING = 1e-12
+_PRIOR_ROWS = 20
 
 
 class OffsetSearch:
@@ -23,16 +24,24 @@ class OffsetSearch:
 
     Args:
         goal: The objective and its rules.
-        scores: The starting rule's scores, shape `(rows, classes)`.
+        probabilities: The model's estimates, shape `(rows, classes)`.
+        scores: The starting rule's scores for them.
         mass: Each row's weight spread over its true classes; sums to 1 in all.
         sizes: The number of rows behind each class.
         fixed: Marks the classes whose shift stays 0 unless a rule names them.
     """
 
     def __init__(
-        self, goal: Goal, scores: Tensor, mass: Tensor, sizes: Tensor, fixed: Tensor
+        self,
+        goal: Goal,
+        probabilities: Tensor,
+        scores: Tensor,
+        mass: Tensor,
+        sizes: Tensor,
+        fixed: Tensor,
     ) -> None:
-        self.goal, self.scores, self.mass, self.sizes = goal, scores, mass, sizes
+        self.goal, self.probabilities, self.scores = goal, probabilities, scores
+        self.mass, self.sizes = mass, sizes
         self.ruled, self.free = torch.zeros_like(fixed), ~fixed
         for rule in goal.require:
             self.ruled |= goal.groups(rule).any(0)
@@ -46,8 +55,8 @@ class OffsetSearch:
         return self.mass.new_zeros(len(shifts), len(shifts)).index_add_(0, predictions, self.mass).T
 
     def misses(self, shifts: Tensor) -> bool:
-        """Tell whether any rule lacks its headroom."""
-        return bool(self._shortfall(self.confusion(shifts), self.headroom) > 0)
+        """Tell whether any rule lacks even half of its headroom."""
+        return bool(self._shortfall(self.confusion(shifts), self.headroom / 2) > 0)
 
     def run(self) -> Tensor:
         """Give the best shifts found, which are never worse on these rows than no shift."""
@@ -62,15 +71,20 @@ class OffsetSearch:
         elif self.goal.differentiable and not self.misses(smoothed := self._climb(shifts, 1)):
             shifts = smoothed
         if self.misses(shifts):
-            shifts = self._sweep(shifts, self.ruled, headroom)
+            shifts = self._sweep(shifts, self._lacking(shifts), headroom)
         if self.misses(shifts):  # The headroom is out of reach; the floors themselves may not be.
             headroom = torch.zeros_like(headroom)
-            shifts = self._sweep(shifts, self.ruled | self.free, headroom)
+            shifts = self._sweep(shifts, self.ruled, headroom)
         both = torch.stack([self.confusion(shifts), self.confusion(start)])
-        return shifts if self._best(both, headroom)[0] else start
+        return shifts if self._best(both, headroom / 2)[0] else start
 
     def _shortfall(self, confusion: Tensor, headroom: Tensor) -> Tensor:
         return (headroom - self.goal.slack(confusion) - _ROUNDING).clamp_min(0).sum(-1)
+
+    def _lacking(self, shifts: Tensor) -> Tensor:
+        """Mark the classes of the constraints that lack their headroom."""
+        groups = torch.cat([self.goal.groups(rule) for rule in self.goal.require])
+        return groups[self.goal.slack(self.confusion(shifts)) < self.headroom].any(0)
 
     def _best(self, confusions: Tensor, headroom: Tensor) -> Tensor:
         """Mark the candidates that come nearest to the rules and, among those, score highest."""
@@ -84,10 +98,10 @@ class OffsetSearch:
         smallest = self.sizes[self.free].min().clamp_min(1).item()
         top = self.scores.topk(2).values
         gap = (top[:, 0] - top[:, 1]).median().clamp(1e-6, 4).item()
-        bandwidth = 0.3 * gap * smallest**-0.2  # The rate at which a kernel estimate narrows.
+        bandwidth = 0.4 * gap * smallest**-0.2  # The rate at which a kernel estimate narrows.
         omega = 5 * smallest**0.5  # Recalls within a standard error of the worst also count.
         unit = 1.0 if self.goal.kind != "cost" else self._cost_of_guessing()
-        scores, mass = (self.scores / bandwidth).T.float().contiguous(), self.mass.float()
+        scores, mass = (self.scores / bandwidth).T.float().contiguous(), self._steadied_mass()
         multipliers, stiffness = torch.zeros_like(self.headroom), 20.0
 
         def spread(steps: Tensor) -> Tensor:
@@ -102,17 +116,23 @@ class OffsetSearch:
             value = -(-omega * self.goal.parts(confusion) / unit).logsumexp(-1) / omega
             pull = multipliers + stiffness * (self.headroom - self.goal.slack(confusion))
             penalty = pull.clamp_min(0).square().sum() / (2 * stiffness)
-            return penalty - value + 0.02 / smallest * steps.square().mean()
+            return penalty - value + 0.3 * (steps.square() / self.sizes.clamp_min(1)).mean()
 
         steps = shifts / gap
         for _ in range(rounds):
             steps = _minimise(loss, steps)
             lack = self.headroom - self.goal.slack(self.confusion(spread(steps)))
-            if (lack <= _ROUNDING).all():
+            if (lack <= self.headroom / 2 + _ROUNDING).all():
                 break
             # Exact counts drive the multipliers, which cancels the bias of smoothing.
             multipliers, stiffness = (multipliers + stiffness * lack).clamp_min(0), 2 * stiffness
         return spread(steps)
+
+    def _steadied_mass(self) -> Tensor:
+        """Add to each class a few rows' worth of where the probabilities expect it to be."""
+        expected = self.probabilities.clamp_min(1e-12) * self.mass.sum(1, keepdim=True)
+        expected = expected / expected.sum(0) * self.mass.sum(0)
+        return self.mass.lerp(expected, _PRIOR_ROWS / (_PRIOR_ROWS + self.sizes)).float()
 
     def _cost_of_guessing(self) -> float:
         """What a random guess loses to the best prediction: the natural unit of a cost."""
@@ -123,7 +143,7 @@ class OffsetSearch:
     def _sweep(self, shifts: Tensor, classes: Tensor, headroom: Tensor) -> Tensor:
         """Give each marked class in turn its best cut-off, until none moves."""
         shifts, binary = shifts.clone(), len(shifts) == 2
-        for _ in range(1 if binary else 4):
+        for _ in range(1 if binary else 3):
             before = shifts.clone()
             for label in classes.nonzero().flatten().tolist()[: 1 if binary else None]:
                 cuts, confusions, current = self._cut_offs(shifts, label)
@@ -150,7 +170,7 @@ class OffsetSearch:
         cuts = torch.cat([edges[:1] - 1, (edges[:-1] + edges[1:]) / 2, edges[-1:] + 1])
         current = int(torch.searchsorted(edges, shifts[label]))
         if n_classes > 2:
-            n_strides = min(24, max(3, 2**21 // n_classes**2))
+            n_strides = min(24, max(4, 2**16 // n_classes**2))
             strides = torch.logspace(0, 1, n_strides, base=len(cuts)).round().long()
             places = torch.cat([current - strides, torch.tensor([current]), current + strides])
             places = places.clamp(0, len(cuts) - 1).unique()
