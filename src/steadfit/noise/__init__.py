@@ -1,0 +1,11 @@
+"""Label noise: making it, measuring it from held-out predictions, and correcting for it.
+
+A transition matrix is T[true, given]: row i is the distribution of the labels that rows of true
+class i were given.
+"""
+
+from steadfit.noise._estimate import NoiseEstimate, estimate_noise
+from steadfit.noise._synthetic import NoisyLabels, flip_labels
+from steadfit.noise._transition import corrected_confusion
+
+__all__ = ["NoiseEstimate", "NoisyLabels", "corrected_confusion", "estimate_noise", "flip_labels"]

@@ -1,0 +1,89 @@
+"""What follows from a known transition matrix T[true, given]."""
+
+from numbers import Real
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from steadfit._errors import InputError
+
+
+def symmetric_transition(rate: float, n_classes: int) -> Tensor:
+    """The matrix in which a share `rate` of each class is spread evenly over the others."""
+    transition = torch.full((n_classes, n_classes), rate / (n_classes - 1), dtype=torch.float64)
+    return transition.fill_diagonal_(1 - rate)
+
+
+def as_transition(noise: float | ArrayLike | Tensor, n_classes: int) -> Tensor:
+    """Check a user's noise rate or matrix, and return it as a float64 matrix on the CPU."""
+    if isinstance(noise, Real):
+        limit = (n_classes - 1) / n_classes
+        if not 0 <= float(noise) < limit:
+            raise InputError(
+                f"A noise rate for {n_classes} classes must be at least 0 and below {limit:.3g}, "
+                f"got {noise}. For 20% wrong labels pass 0.2, or 'auto' to have it estimated."
+            )
+        return symmetric_transition(float(noise), n_classes)
+    try:
+        values = noise.detach().cpu() if isinstance(noise, Tensor) else np.array(noise, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"noise must be 'auto', a rate such as 0.2, or a matrix T[true, given]; got {noise!r}."
+        ) from None
+    matrix = torch.as_tensor(values, dtype=torch.float64)
+    if matrix.shape != (n_classes, n_classes):
+        raise InputError(
+            f"The noise matrix has shape {tuple(matrix.shape)}, but there are {n_classes} classes. "
+            "Give one row per true class and one column per given label, in the classes' order."
+        )
+    sums = matrix.sum(1, keepdim=True)
+    if not ((matrix >= 0).all() and ((sums - 1).abs() < 1e-3).all()):
+        raise InputError(
+            "Each row of the noise matrix T[true, given] must be non-negative and sum to 1. "
+            "If its columns sum to 1, transpose it."
+        )
+    return matrix / sums
+
+
+def corrected_confusion(confusion: Tensor, transition: Tensor) -> Tensor:
+    """Turn a confusion matrix counted with wrong labels into one for the true labels.
+
+    Solves T' C = C_given, which holds when a label's error depends on the true class alone. It
+    favours no model, so it is the fair way to compare two. Sampling error can make cells negative;
+    those are set to 0, so the level of a rare class's recall is rough.
+
+    Args:
+        confusion: C[given, predicted], shape `(..., classes, classes)`.
+        transition: T[true, given], shape `(classes, classes)`.
+
+    Returns:
+        C[true, predicted], summing to 1.
+
+    Examples:
+        >>> transition = torch.tensor([[0.8, 0.2], [0.0, 1.0]])
+        >>> corrected_confusion(torch.tensor([[0.4, 0.0], [0.1, 0.5]]), transition).round(decimals=2)
+        tensor([[0.5000, 0.0000],
+                [0.0000, 0.5000]])
+    """
+    # The pseudo-inverse also serves a singular T, whose classes cannot be told apart.
+    solved = (torch.linalg.pinv(transition.to(confusion).T) @ confusion).clamp(min=0)
+    return solved / solved.sum((-2, -1), keepdim=True)
+
+
+def forget_rates(transition: Tensor, prior: Tensor) -> Tensor:
+    """For each given label, the share of the rows carrying it that belong to another class."""
+    joint = prior[:, None] * transition
+    carried = joint.sum(0)
+    return torch.where(carried > 0, 1 - joint.diagonal() / carried, 0.0)
+
+
+def forward_corrected_loss(logits: Tensor, labels: Tensor, transition: Tensor) -> Tensor:
+    """Per-row negative log-likelihood of the given labels, for logits of the true class.
+
+    This is the forward correction of Patrini et al. (2017). `logits` has shape
+    `(..., rows, classes)` and `labels` shape `(rows,)`.
+    """
+    log_transition = transition.to(logits).clamp(min=1e-12).log()
+    return -(logits.log_softmax(-1) + log_transition.T[labels]).logsumexp(-1)
