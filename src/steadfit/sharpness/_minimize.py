@@ -1,0 +1,228 @@
+"""One whole step from data: micro-batches, row weights, loss scaling and ESAM's choice of rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from steadfit._errors import InputError
+from steadfit.sharpness._bisam import IGNORE_INDEX, ascent_losses, nonzero
+from steadfit.sharpness._replay import RandomState
+
+if TYPE_CHECKING:
+    from steadfit.sharpness._sam import SAM
+
+
+class FirstPass(NamedTuple):
+    """A forward pass that was already made, and the random state that it started from."""
+
+    outputs: Any
+    random: RandomState
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One micro-batch for `SAM.minimize`.
+
+    Args:
+        inputs: What the model takes: a tensor, or a tuple or dict of tensors.
+        targets: Class indices, shape `([peers,] batch)`, where -100 marks a row to ignore; or
+            floats, such as probabilities of shape `([peers,] batch, classes)`.
+        weights: How much each row counts, shape `([peers,] batch)`. A mask selects rows.
+        first: The result of `SAM.first_pass` on these inputs, to reuse.
+    """
+
+    inputs: Any
+    targets: Tensor
+    _: KW_ONLY
+    weights: Tensor | None = None
+    first: FirstPass | None = None
+
+
+class Step(NamedTuple):
+    """What `SAM.minimize` saw in the first pass, and whether it skipped the update."""
+
+    loss: Tensor
+    outputs: list[Any]
+    skipped: bool
+
+
+def minimize(
+    opt: "SAM",
+    batches: Sequence[Batch],
+    loss: Callable[[Any, Tensor], Tensor] | None,
+    forward: Callable[[Any], Any],
+    scaler: torch.amp.GradScaler | None,
+) -> Step:
+    if not batches or not all(isinstance(batch, Batch) for batch in batches):
+        raise InputError("minimize takes one or more batches, as in opt.minimize(Batch(x, y)).")
+    opt._weights.set_gradient({})
+    opt._reset()
+    single_pass, steps_before = opt._single_pass, opt.steps
+    parts = [
+        _Passes(opt, batch, shares, loss or _cross_entropy, forward, scaler)
+        for batch, shares in zip(batches, _shares(opt, batches), strict=True)
+    ]
+    separate = opt.settings.scope == "micro_batch" and not single_pass
+    groups = [[part] for part in parts] if separate else [parts]
+
+    for group in groups:
+        for part in group:
+            # Perturbing the weights for one group spoils the graphs made earlier for the next.
+            part.first(reuse=group is groups[0], sync=single_pass and part is parts[-1])
+        with opt._second_pass(more=group is not groups[-1]) as needed:
+            for part in group if needed else ():
+                with opt._replicas.local(part is not parts[-1]):
+                    part.second()
+
+    if scaler is None:
+        opt.step()
+    else:
+        scaler.step(opt)
+        scaler.update()
+    mean = sum((part.mean for part in parts[1:]), parts[0].mean)
+    return Step(mean, [part.outputs for part in parts], skipped=opt.steps == steps_before)
+
+
+@dataclass
+class _Passes:
+    """The passes over one micro-batch."""
+
+    opt: "SAM"
+    batch: Batch
+    shares: Tensor  # Each row's part in the step's mean loss.
+    loss: Callable[[Any, Tensor], Tensor]
+    forward: Callable[[Any], Any]
+    scaler: torch.amp.GradScaler | None
+
+    def first(self, *, reuse: bool, sync: bool) -> None:
+        opt, made = self.opt, self.batch.first
+        self.random = opt._random_state() if made is None else made.random
+        if made is None:
+            with opt._replicas.local(not sync):
+                self._climb(self.forward(self.batch.inputs))
+        elif reuse and getattr(made.outputs, "requires_grad", False):
+            self._climb(made.outputs)
+            if sync:  # That forward pass was local, so its backward pass averaged nothing.
+                weights = opt._weights
+                mean = opt._replicas.mean_gradient(weights.gradient(), weights.parameters)
+                weights.set_gradient(mean)
+        else:
+            with opt._buffers.held(), self.random.replayed(), opt._replicas.local(not sync):
+                self._climb(self.forward(self.batch.inputs))
+
+    def second(self) -> None:
+        inputs, targets, shares = self.batch.inputs, self.batch.targets, self.shares
+        # Stacked peers each choose other rows, so for them ESAM masks rows and saves no time.
+        choose, stacked = self.opt.settings.row_share < 1, self.opt._weights.stacked
+        with self.random.replayed():
+            if choose and not stacked:
+                with torch.no_grad(), self.random.replayed(), self.opt._replicas.local():
+                    kept = self._sharpest(self._losses(self.forward(inputs), targets))
+                # A cast that autocast cached under no_grad would cut the weights off the graph.
+                torch.clear_autocast_cache()
+                rows = kept.nonzero()[:, 0] if kept.any() else slice(None)
+                inputs, targets, shares = _map(lambda t: t[rows], (inputs, targets, kept))
+            losses = self.loss(self.forward(inputs), targets)
+            self._backward(
+                losses, self._sharpest(losses.detach()) if choose and stacked else shares
+            )
+
+    def _climb(self, outputs: Any) -> None:
+        opt, targets, settings = self.opt, self.batch.targets, self.opt.settings
+        self.outputs = _map(Tensor.detach, outputs)
+        if settings.ascent is None or opt._single_pass:
+            climbed = self._losses(outputs, targets)
+            self.losses = climbed.detach()
+        else:
+            with torch.no_grad():
+                self.losses = self._losses(outputs, targets)
+            climbed = ascent_losses(outputs, targets, self.shares, settings.ascent)
+        self.mean = (self.losses * self.shares).sum(-1)
+        wanted = None
+        if settings.perturb_share < 1 and not (settings._projects or opt._single_pass):
+            wanted = [opt._weights.parameters[index] for index in opt._chosen()] or None
+        self._backward(climbed, self.shares, wanted)
+
+    def _losses(self, outputs: Any, targets: Tensor) -> Tensor:
+        losses, weights = self.loss(outputs, targets), self.opt._weights
+        expected = (*[weights.n_peers] * weights.stacked, self.shares.shape[-1])
+        if losses.shape != expected:
+            raise InputError(
+                f"loss must return one value per row, shape {[*expected]}, but returned shape "
+                f'{[*losses.shape]}. Use reduction="none", and average any further dimensions.'
+            )
+        return losses
+
+    def _backward(self, losses: Tensor, shares: Tensor, wanted: list[Tensor] | None = None) -> None:
+        shares = shares if self.scaler is None else self.scaler.scale(shares)
+        losses.backward(shares.expand_as(losses), inputs=wanted)
+
+    def _sharpest(self, perturbed: Tensor) -> Tensor:
+        """Move all the weight onto the rows whose loss rose most (ESAM's data selection)."""
+        shares = self.shares.expand_as(perturbed)
+        counted = shares != 0
+        rise = (perturbed - self.losses).masked_fill(~counted, -torch.inf)
+        ranks = rise.argsort(dim=-1, descending=True, stable=True).argsort(-1)
+        quota = counted.sum(-1, keepdim=True) * self.opt.settings.row_share
+        kept = shares * (ranks < (quota * (1 + 1e-6)).floor().clamp(min=1))  # 0.29 * 100 < 29.
+        return kept * (shares.sum(-1, keepdim=True) / nonzero(kept.sum(-1, keepdim=True)))
+
+
+def _shares(opt: "SAM", batches: Sequence[Batch]) -> list[Tensor]:
+    """Scale the row weights so that each peer's sum to 1, on average over the processes."""
+    dtype = torch.promote_types(opt._weights.parameters[0].dtype, torch.float32)
+    weights = [_row_weights(batch, opt._weights.stacked).to(dtype) for batch in batches]
+    total = weights[0].sum(-1, keepdim=True)
+    for other in weights[1:]:
+        total = total + other.sum(-1, keepdim=True)
+    total = nonzero(opt._replicas.mean(total))
+    return [part / total for part in weights]
+
+
+def _row_weights(batch: Batch, stacked: bool) -> Tensor:
+    targets, weights = batch.targets, batch.weights
+    if not targets.is_floating_point() and targets.ndim <= 1 + stacked:
+        valid = targets != IGNORE_INDEX
+    else:
+        n_rows = targets.shape[1 if stacked and targets.ndim > 2 else 0]
+        valid = targets.new_ones(n_rows, dtype=torch.bool)
+    if weights is None:
+        return valid
+    if weights.shape[-1:] != valid.shape[-1:] or weights.ndim > 1 + stacked:
+        raise InputError(
+            f"weights needs one entry for each of {valid.shape[-1]} rows, got shape "
+            f"{[*weights.shape]}. For class weights, pass class_weights[targets]."
+        )
+    return weights.detach() * valid
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    logits = logits if logits.dtype == torch.float64 else logits.float()
+    if logits.ndim < 2 or logits.shape[-1] == 1:
+        raise InputError(
+            f"Cross-entropy needs a logit per class, got shape {[*logits.shape]}. For one logit, "
+            "pass a loss built on binary_cross_entropy_with_logits."
+        )
+    if targets.is_floating_point():
+        return -(targets * logits.log_softmax(-1)).sum(-1)
+    if logits.ndim == 2:
+        return F.cross_entropy(logits, targets, reduction="none")
+    rows = logits.shape[:-1]
+    flat = F.cross_entropy(logits.flatten(0, -2), targets.expand(rows).flatten(), reduction="none")
+    return flat.view(rows)
+
+
+def _map(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
+    """Apply `function` to every tensor in a nest of tuples, lists and dicts."""
+    if isinstance(nest, Tensor):
+        return function(nest)
+    if isinstance(nest, Mapping):
+        return {key: _map(function, value) for key, value in nest.items()}
+    if isinstance(nest, tuple | list):
+        items = [_map(function, item) for item in nest]
+        return getattr(nest, "_make", type(nest))(items)
+    return nest

@@ -1,0 +1,128 @@
+"""The parameters that SAM trains: their gradients, and moving them uphill and back."""
+
+import math
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import LBFGS, Optimizer
+
+from steadfit._errors import InputError, SteadfitWarning, listing
+from steadfit.sharpness._replay import copies, write_back
+from steadfit.sharpness._settings import Sharpness
+from steadfit.sharpness._vectors import HALF, Gradient, add_, norm
+
+# Told by name, because importing these classes is slow and needs a distributed build of torch.
+_SHARDED = {"DTensor", "FullyShardedDataParallel", "ZeroRedundancyOptimizer", "OSS"}
+
+
+class Ascent(NamedTuple):
+    """The perturbation eps: `direction` times one factor per peer."""
+
+    parameters: list[Tensor]
+    direction: list[Tensor]
+    factors: list[float]
+    finite: bool
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        saved = copies(self.parameters)
+        try:
+            if self.parameters:
+                with torch.no_grad():
+                    add_(self.parameters, self.direction, self.factors)
+            self.direction.clear()  # Frees the first gradient before the second pass allocates.
+            # Otherwise an enclosing autocast block would go on using its casts of the old weights.
+            torch.clear_autocast_cache()
+            yield
+        finally:
+            write_back(self.parameters, saved)
+            torch.clear_autocast_cache()
+
+
+class Weights:
+    """The base optimiser's parameters, each listed once even if it is tied."""
+
+    def __init__(self, base: Optimizer, model: nn.Module) -> None:
+        self.parameters: list[Tensor] = list(
+            dict.fromkeys(p for group in base.param_groups for p in group["params"])
+        )
+        self.stacked = getattr(model, "n_peers", None) is not None
+        self.n_peers: int = getattr(model, "n_peers", None) or 1
+        names = {id(p): name for name, p in model.named_parameters()}
+        self._names = [names.get(id(p), "") for p in self.parameters]
+        self._check(base, model)
+
+    def accelerators(self) -> set[torch.device]:
+        return {p.device for p in (self.parameters[0], self.parameters[-1]) if not p.is_cpu}
+
+    def gradient(self) -> Gradient:
+        return {i: grad for i, p in enumerate(self.parameters) if (grad := p.grad) is not None}
+
+    def set_gradient(self, gradient: Gradient) -> None:
+        for index, parameter in enumerate(self.parameters):
+            parameter.grad = gradient.get(index)
+
+    def chosen(self, share: float, key: str) -> list[int]:
+        """Draw ESAM's tensors from `key` alone, so that every process and a resumed run agree."""
+        draw = random.Random(key).random
+        return [i for i, p in enumerate(self.parameters) if draw() < share and p.requires_grad]
+
+    def ascent(self, gradient: Gradient, radii: list[float], settings: Sharpness) -> Ascent:
+        """Find the steepest way up within each peer's radius."""
+        indices = [index for index in gradient if self.parameters[index].requires_grad]
+        direction = [gradient[index] for index in indices]
+        if settings.adaptive:
+            scales = [self._scale(index, settings.adaptive_floor) for index in indices]
+            direction = [g * scale for g, scale in zip(direction, scales, strict=True)]
+        lengths = norm(direction, self.n_peers)
+        if settings.adaptive:
+            direction = [g.mul_(scale) for g, scale in zip(direction, scales, strict=True)]
+        return Ascent(
+            [self.parameters[index] for index in indices],
+            direction,
+            [rho / (size + 1e-12) for rho, size in zip(radii, lengths, strict=True)],
+            math.isfinite(sum(lengths)),
+        )
+
+    def _scale(self, index: int, floor: float) -> Tensor | float:
+        """Give ASAM's T."""
+        if "bias" in self._names[index]:
+            return 1.0
+        return self.parameters[index].detach().abs().add_(floor)
+
+    def _check(self, base: Optimizer, model: nn.Module) -> None:
+        if isinstance(base, LBFGS):
+            raise InputError(
+                "L-BFGS evaluates the loss several times in a step, so it cannot take SAM's "
+                "gradient. Use a base optimiser such as SGD or AdamW."
+            )
+        kinds = {type(part).__name__ for part in (base, *model.modules(), *self.parameters)}
+        if kinds & _SHARDED:
+            raise InputError(
+                f"SAM needs whole parameters in every process, but found the sharded "
+                f"{listing(kinds & _SHARDED)}. Use DistributedDataParallel and a plain optimiser."
+            )
+        if not any(self._names):
+            raise InputError(
+                "The base optimiser holds none of the model's parameters. Build it from "
+                "model.parameters() of the model that you pass."
+            )
+        if self.n_peers > 1:
+            pairs = zip(self._names, self.parameters, strict=True)
+            if odd := [name for name, p in pairs if p.shape[:1] != (self.n_peers,)]:
+                raise InputError(
+                    f"The model has n_peers={self.n_peers}, so that must be the first dimension "
+                    f"of every parameter; it is not for {listing(odd)}."
+                )
+        if any(p.dtype in HALF and p.requires_grad for p in self.parameters):
+            warnings.warn(
+                "Most of SAM's perturbation is rounded away in half-precision parameters. Keep "
+                "them in float32 and use torch.autocast.",
+                SteadfitWarning,
+                stacklevel=4,
+            )
