@@ -70,7 +70,7 @@ class SteepestDescent(CheckedOptimizer):
             gradient = gradient.to(torch.promote_types(gradient.dtype, torch.float32))
             direction = steepest_direction(gradient, norm)
             length = direction @ gradient  # The dual norm of the gradient.
-            direction = direction.where(gradient.abs().amax().isfinite(), torch.nan)
+            direction += 0 * length  # NaN if any entry of the gradient is not finite.
             steps = direction.split([len(part) for part in parts])
             for group, parameter, step in zip(groups, parameters, steps, strict=True):
                 rate = group["lr"] if group["normalize"] else group["lr"] * length
