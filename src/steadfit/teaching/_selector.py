@@ -17,6 +17,15 @@ _THRESHOLD_DECAY = 0.5
 _LEAST_DIVISOR = {"self_paced": 1.0, "decoupling": 0.1}
 
 
+def check_peer_count(teaching: Teaching, n_peers: int) -> None:
+    """Refuse a method for peers on a single network."""
+    if teaching.needs_peers and n_peers < 2:
+        raise InputError(
+            f"{teaching.method!r} needs two or more networks, got {n_peers}. Pass a list of models "
+            "or a stacked model; for one network use 'small_loss' or 'self_paced'."
+        )
+
+
 class Selector(nn.Module):
     """Apply a `Teaching` to one batch after another. What it remembers is in its `state_dict`.
 
@@ -43,11 +52,7 @@ class Selector(nn.Module):
     def __init__(self, teaching: Teaching, *, n_peers: int, n_rows: int | None = None) -> None:
         super().__init__()
         method = teaching.method
-        if teaching.needs_peers and n_peers < 2:
-            raise InputError(
-                f"{method!r} needs two or more networks, got {n_peers}. Pass a list of models or "
-                "a stacked model; for one network use 'small_loss' or 'self_paced'."
-            )
+        check_peer_count(teaching, n_peers)
         if teaching.forget is None and method != "decoupling":
             raise InputError(f"{method!r} needs the share of wrong labels: set Teaching(forget=).")
         self.teaching, self.n_peers = teaching, n_peers

@@ -1,0 +1,7 @@
+"""The one training loop, which composes teaching, attacks, sharpness and any optimiser."""
+
+from steadfit.training._fixmatch import FixMatch
+from steadfit.training._record import Trained
+from steadfit.training._train import train
+
+__all__ = ["FixMatch", "Trained", "train"]

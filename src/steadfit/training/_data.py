@@ -1,0 +1,294 @@
+"""Rows as the loop sees them: tensors that are sliced, or a Dataset behind a DataLoader."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+from steadfit._errors import InputError, listing
+
+Inputs = Any  # A tensor, or a tuple or dict of them, with the rows along the first dimension.
+_LABEL_KEYS = ("labels", "label")
+_SCAN_ROWS = 256
+
+
+def map_tensors(function: Callable[[Tensor], Any], inputs: Inputs) -> Inputs:
+    """Apply a function to every tensor of the inputs."""
+    if isinstance(inputs, Tensor):
+        return function(inputs)
+    if isinstance(inputs, Mapping):
+        return {name: map_tensors(function, part) for name, part in inputs.items()}
+    if isinstance(inputs, tuple | list) and not all(isinstance(part, str) for part in inputs):
+        return tuple(map_tensors(function, part) for part in inputs)
+    return inputs
+
+
+def take(inputs: Inputs, rows: Tensor | slice) -> Inputs:
+    """Pick rows of every tensor of the inputs."""
+    if isinstance(rows, slice):
+        return map_tensors(lambda part: part[rows], inputs)
+    return map_tensors(lambda part: part.index_select(0, rows.to(part.device)), inputs)
+
+
+def tensors_of(inputs: Inputs) -> list[Tensor]:
+    """List the tensors of the inputs."""
+    found: list[Tensor] = []
+    map_tensors(found.append, inputs)
+    return found
+
+
+def labels_of(targets: Tensor) -> Tensor:
+    """Give the class of each row: for soft targets, the likeliest."""
+    return targets if targets.ndim == 1 else targets.argmax(-1)
+
+
+def even_batches(rows: Tensor, most: int) -> Sequence[Tensor]:
+    """Split rows into batches whose sizes differ by one at most.
+
+    A short last batch would take a full step on a few rows, and batch norm fails on one.
+    """
+    return rows.tensor_split(-(-len(rows) // most))
+
+
+class Batch(NamedTuple):
+    """Some rows on the device. Unlabelled rows have empty targets."""
+
+    inputs: Inputs
+    targets: Tensor
+
+
+class Part(NamedTuple):
+    """A micro-batch, ready to be learnt from. But for the inputs, tensors start `(peers, rows)`.
+
+    Attributes:
+        inputs: For all peers, or with `each` stacked along a first dimension, one for each.
+        targets: Given or guessed.
+        weights: Each row's part in each peer's loss for the step.
+        logits: What the peers made of the rows before the step, if they were asked.
+        guessed: Marks the unlabelled rows, if the run has any.
+    """
+
+    inputs: Inputs
+    targets: Tensor
+    weights: Tensor
+    logits: Tensor | None
+    guessed: Tensor | None
+    each: bool = False
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A set of rows, with all their targets and weights at hand, and their inputs on request.
+
+    Attributes:
+        load: Yields the batch for each tensor of places in the user's data.
+        places: Where these rows stand in the user's data.
+        targets: Class indices, or probabilities of shape `(rows, classes)`; empty if unlabelled.
+        weights: Shape `(rows,)`, if the user gave any.
+    """
+
+    load: Callable[[Sequence[Tensor]], Iterator[Batch]]
+    places: Tensor
+    targets: Tensor
+    weights: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def active(self) -> Tensor:
+        """The rows whose weight is not 0."""
+        return torch.arange(len(self)) if self.weights is None else self.weights.nonzero()[:, 0]
+
+    def batches(self, row_sets: Sequence[Tensor]) -> Iterator[Batch]:
+        return self.load([self.places[rows] for rows in row_sets])
+
+    def subset(self, rows: Tensor) -> "Rows":
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, places=self.places[rows], targets=self.targets[rows], weights=weights)
+
+    def check_classes(self, n_classes: int, name: str) -> None:
+        """Refuse targets that the model has no output for."""
+        soft = self.targets.ndim == 2
+        needed = self.targets.shape[1] if soft else int(self.targets.max()) + 1
+        if needed > n_classes or (soft and needed < n_classes):
+            raise InputError(
+                f"The targets of {name} span {needed} classes, but the model has {n_classes} "
+                "outputs. Number the classes from 0, and give the model one output for each."
+            )
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Turns what a user passes as data into `Rows`."""
+
+    device: torch.device
+    collate: Callable[[list], Any] | None = None
+    workers: int = 0
+
+    def labelled(self, data: Any, name: str) -> Rows:
+        """Read `(inputs, targets[, weights])`, a dict with "labels", or a Dataset of either."""
+        data = data.tensors if type(data) is TensorDataset else data
+        arrays = isinstance(data, list) and data and hasattr(data[0], "__array__")
+        if arrays or isinstance(data, tuple | Mapping):
+            inputs, targets, weights = _split(data, name)
+            return self._from_tensors(inputs, name, targets, weights)
+        everything = _places(data, name)
+        parts = [
+            _split(batch, name)[1:] for batch in self._loader(data, everything.split(_SCAN_ROWS))
+        ]
+        all_targets, all_weights = zip(*parts, strict=True)
+
+        def load(row_sets: Sequence[Tensor]) -> Iterator[Batch]:
+            for batch in self._loader(data, row_sets):
+                yield Batch(*self._moved(_split(batch, name)[:2]))
+
+        weights = None if all_weights[0] is None else torch.cat(all_weights)
+        return Rows(load, everything, torch.cat(all_targets), _plausible(weights, name))
+
+    def unlabelled(self, data: Any, name: str) -> Rows:
+        """Read inputs alone, or a Dataset, whose labels are dropped if it has any."""
+        data = data.tensors[0] if type(data) is TensorDataset else data
+        if isinstance(data, tuple | Mapping) or hasattr(data, "__array__"):
+            return self._from_tensors(_without_labels(data), name, torch.empty(0), None)
+
+        def load(row_sets: Sequence[Tensor]) -> Iterator[Batch]:
+            for batch in self._loader(data, row_sets):
+                inputs = batch[0] if isinstance(batch, tuple | list) else _without_labels(batch)
+                yield Batch(self._moved(inputs), torch.empty(0))
+
+        return Rows(load, _places(data, name), torch.empty(0))
+
+    def _from_tensors(
+        self, inputs: Any, name: str, targets: Tensor, weights: Tensor | None
+    ) -> Rows:
+        inputs = _as_inputs(inputs, name)
+        given = [*tensors_of(inputs), *(t for t in (targets, weights) if t is not None and len(t))]
+        lengths = [len(part) for part in given]
+        if len(set(lengths)) > 1 or not lengths[0]:
+            raise InputError(
+                f"The parts of {name} have {lengths} rows. They need the same number, at least 1."
+            )
+
+        def load(row_sets: Sequence[Tensor]) -> Iterator[Batch]:
+            for rows in row_sets:
+                chosen = targets.index_select(0, rows) if len(targets) else targets
+                yield Batch(self._moved(take(inputs, rows)), self._moved(chosen))
+
+        return Rows(load, torch.arange(lengths[0]), targets, _plausible(weights, name))
+
+    def _loader(self, dataset: Any, row_sets: Sequence[Tensor]) -> DataLoader:
+        return DataLoader(
+            dataset,
+            batch_sampler=[rows.tolist() for rows in row_sets],
+            collate_fn=self.collate,
+            num_workers=self.workers,
+            pin_memory=self.device.type == "cuda",
+        )
+
+    def _moved(self, inputs: Inputs) -> Inputs:
+        overlap = self.device.type == "cuda"
+        return map_tensors(lambda part: part.to(self.device, non_blocking=overlap), inputs)
+
+
+def _places(dataset: Any, name: str) -> Tensor:
+    if isinstance(dataset, DataLoader):
+        raise InputError(f"{name} is a DataLoader. Pass its .dataset, with batch_size and collate.")
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
+        raise InputError(
+            f"{name} is a {type(dataset).__name__}, whose rows cannot be fetched by number, as "
+            "shuffling, suspicion and resuming need. Pass a list of its rows, or a Dataset."
+        )
+    if hasattr(dataset, "__array__"):
+        raise InputError(f"{name} has no targets. Pass a tuple: (inputs, targets).")
+    if not len(dataset):
+        raise InputError(f"{name} has no rows. Pass at least one.")
+    return torch.arange(len(dataset))
+
+
+def _without_labels(batch: Any) -> Inputs:
+    if not isinstance(batch, Mapping):
+        return batch
+    return {key: part for key, part in batch.items() if key not in _LABEL_KEYS}
+
+
+def _split(batch: Any, name: str) -> tuple[Inputs, Tensor, Tensor | None]:
+    if isinstance(batch, Mapping):
+        if key := next((key for key in _LABEL_KEYS if key in batch), None):
+            return _without_labels(batch), _as_targets(batch[key], name), None
+        raise InputError(f"{name} has the keys {listing(batch)}. Put its targets under 'labels'.")
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise InputError(
+            f"{name} must be (inputs, targets), (inputs, targets, weights), a dict with 'labels', "
+            "or a Dataset of these. Group several inputs in a tuple or a dict."
+        )
+    weights = _as_weights(batch[2], name) if len(batch) == 3 else None
+    return batch[0], _as_targets(batch[1], name), weights
+
+
+def _as_tensor(values: Any, what: str) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.detach()
+    try:
+        tensor = torch.from_numpy(np.array(values))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The {what} are not an array of numbers. Encode them, or use SteadfitClassifier, "
+            "which reads any table and any labels."
+        ) from None
+    return tensor.to(torch.get_default_dtype()) if tensor.is_floating_point() else tensor
+
+
+def _as_inputs(inputs: Any, name: str) -> Inputs:
+    if isinstance(inputs, Mapping):
+        return {key: _as_inputs(part, name) for key, part in inputs.items()}
+    if isinstance(inputs, tuple):
+        return tuple(_as_inputs(part, name) for part in inputs)
+    return _as_tensor(inputs, f"inputs of {name}")
+
+
+def _as_targets(values: Any, name: str) -> Tensor:
+    targets = _as_tensor(values, f"targets of {name}").cpu()
+    targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
+    if targets.ndim == 2 and targets.is_floating_point() and (targets >= 0).all():
+        return targets
+    if targets.ndim != 1:
+        raise InputError(
+            f"The targets of {name} are {targets.dtype} of shape {tuple(targets.shape)}. Give each "
+            "row one class index, or a float probability of at least 0 for every class."
+        )
+    if (unfit := (targets.long() != targets) | (targets.long() < 0)).any():
+        raise InputError(
+            f"The targets of {name} include {targets[unfit][0].item()}. Number the classes from 0, "
+            "and pass rows without a label as unlabelled=."
+        )
+    return targets.long()
+
+
+def _as_weights(values: Any, name: str) -> Tensor:
+    weights = _as_tensor(values, f"weights of {name}").cpu().float()
+    if weights.ndim != 1 or not (weights.isfinite() & (weights >= 0)).all():
+        raise InputError(
+            f"The third part of {name} is read as row weights: one finite number of at least 0 a "
+            "row. To pass several inputs, group them: ((first, second), targets)."
+        )
+    return weights
+
+
+def _plausible(weights: Tensor | None, name: str) -> Tensor | None:
+    if weights is not None and not weights.any():
+        raise InputError(f"Every row of {name} has weight 0. Give some a positive weight.")
+    if (
+        weights is not None
+        and len(weights) > 3
+        and weights.equal(torch.arange(len(weights)).float())
+    ):
+        raise InputError(
+            f"The third part of {name} is read as row weights, but it numbers the rows. Leave it "
+            "out: the rows' places are known."
+        )
+    return weights

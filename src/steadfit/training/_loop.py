@@ -1,0 +1,173 @@
+"""The one training loop."""
+
+import math
+import warnings
+from copy import deepcopy
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from steadfit._errors import InputError, SteadfitWarning
+from steadfit._progress import task
+from steadfit.teaching import Selector
+from steadfit.training._checkpoint import Checkpoint
+from steadfit.training._criterion import Criterion
+from steadfit.training._data import Rows, even_batches
+from steadfit.training._fixmatch import FixMatch, draw_rows
+from steadfit.training._identity import identity
+from steadfit.training._judge import Judge, warn_of_missed_rules
+from steadfit.training._learner import Learner
+from steadfit.training._noise import Noise, find_noise
+from steadfit.training._peers import Peers
+from steadfit.training._preflight import preflight
+from steadfit.training._record import Record, Trained
+from steadfit.training._settings import Settings
+from steadfit.training._step import Step
+from steadfit.training._weights import Average, Best
+from steadfit.training._world import World
+
+
+class Run:
+    """Setting up a run, or picking it up from its checkpoint; `finish` then trains."""
+
+    def __init__(self, peers: Peers, data: Rows, settings: Settings, world: World) -> None:
+        self.peers, self.data, self.settings, self.world = peers, data, settings, world
+        counts, self.goal = preflight(peers, data, settings, world)
+        self.checkpoint, saved = None, None
+        if settings.checkpoint is not None:
+            self.checkpoint = Checkpoint(
+                settings.checkpoint, identity(peers, data, settings, world)
+            )
+            saved = self.checkpoint.load()
+        pilot = partial(_pilot, peers, world)
+        self.noise = Noise(*saved["noise"]) if saved else find_noise(data, counts, settings, pilot)
+
+        self.n_steps = math.ceil(len(data.active) / (settings.batch_size * settings.accumulate))
+        self.criterion = Criterion(settings.loss, settings.balance, self.goal, counts)
+        teaching = self.noise.teaching(settings)
+        selector = teaching and Selector(teaching, n_peers=peers.count, n_rows=len(data))
+        rules = nn.ModuleDict({"criterion": self.criterion, "selector": selector}).to(world.device)
+        self.learners = [
+            Learner(peers, place, self.criterion, settings, world, self.n_steps * settings.epochs)
+            for place in range(len(peers.networks))
+        ]
+        self.step = Step(peers, self.learners, self.criterion, selector, data, settings, world)
+        transition = self.noise.transition if settings.corrects_validation else None
+        self.judge = Judge(self.goal, transition, settings, world)
+        self.record = Record(data, len(counts))
+        self.average, self.best = Average(peers, settings.average), Best(peers)
+
+        self.stateful: dict[str, Any] = {
+            "networks": peers,
+            "rules": rules,
+            "record": self.record,
+            "average": self.average,
+            "best": self.best,
+            **{f"learner{place}": learner for place, learner in enumerate(self.learners)},
+        }
+        for name, part in self.stateful.items() if saved else ():
+            part.load_state_dict(saved[name])
+        world.check_same(len(self.record.history), "epochs in the checkpoint, which all must see")
+
+    def finish(self, description: str = "Training") -> Trained:
+        """Train the remaining epochs, and leave the best weights in the networks."""
+        settings, history = self.settings, self.record.history
+        with task(description, (settings.epochs - len(history)) * self.n_steps) as self.advance:
+            while len(history) < settings.epochs and not self._out_of_patience():
+                entry, kept = self._train_epoch(len(history))
+                if self._diverged(entry):
+                    break
+                with self.average.applied(), self.peers.evaluating():
+                    self.world.agree(list(self.peers.buffers()))
+                    self._validate(entry)
+                    if settings.callback is not None:
+                        settings.callback(entry, kept)
+                self._save()
+
+        if settings.validation is None:
+            self.average.apply()
+            self.best.epochs = [len(history) - 1] * self.peers.count
+        else:
+            self.best.apply()
+            nearest = min(zip(self.best.merits, self.best.epochs, strict=True))
+            if nearest[0][0] < 0:
+                warn_of_missed_rules(history[nearest[1]])
+        self.world.agree(list(self.peers.buffers()))
+        self.peers.eval().zero_grad()
+        return Trained(
+            models=tuple(network.model for network in self.peers.networks),
+            history=history,
+            best_epochs=tuple(self.best.epochs),
+            suspicion=self.record.suspicion,
+            transition=self.noise.transition,
+            noise_rate=self.noise.rate,
+        )
+
+    def _train_epoch(self, epoch: int) -> tuple[dict[str, Any], Tensor]:
+        settings, world = self.settings, self.world
+        # All randomness follows from the seed and the epoch, so a checkpoint needs to hold none.
+        world.reseed(settings.seed, epoch + 1)
+        shared_seed = np.random.SeedSequence([settings.seed, epoch]).generate_state(1)[0]
+        generator = torch.Generator().manual_seed(int(shared_seed))
+        active = self.data.active
+        order = active[torch.randperm(len(active), generator=generator)]
+        row_sets = even_batches(order, settings.batch_size * settings.accumulate)
+        batches = self.data.batches([world.share(rows) for rows in row_sets])
+        extras: Any = repeat(None, len(row_sets))
+        if settings.unlabelled is not None:
+            sizes = [(settings.fixmatch or FixMatch()).ratio * len(rows) for rows in row_sets]
+            drawn = draw_rows(len(settings.unlabelled), sizes, generator)
+            extras = settings.unlabelled.batches([world.share(rows) for rows in drawn])
+
+        self.peers.train()
+        rate, steps = float(self.learners[0].optimizer.param_groups[0]["lr"]), []
+        for rows, batch, unlabelled in zip(row_sets, batches, extras, strict=True):
+            steps.append(self.step(rows, batch, unlabelled, epoch))
+            self.average.update()
+            self.advance(1)
+        return self.record.add(order, steps, rate)
+
+    def _validate(self, entry: dict[str, Any]) -> None:
+        if self.settings.validation is None:
+            return
+        verdict = self.judge(self.peers, self.settings.validation)
+        entry |= verdict.summary(self.goal.rules)
+        self.best.offer(verdict.merits(together=self.settings.teaching_each_other), entry["epoch"])
+        if self.criterion.multipliers is not None:
+            self.criterion.multipliers.update(verdict.confusion)
+        for learner in self.learners:
+            learner.after_validation(verdict.scores)
+
+    def _out_of_patience(self) -> bool:
+        patience = self.settings.patience
+        return patience is not None and len(self.record.history) > max(self.best.epochs) + patience
+
+    def _diverged(self, entry: dict[str, Any]) -> bool:
+        if math.isfinite(entry["loss"]):
+            return False
+        problem = (
+            f"The loss was {entry['loss']} in epoch {entry['epoch']}. Look for NaN in the inputs, "
+            "standardise them, or lower the learning rate."
+        )
+        if not self.best.weights:
+            raise InputError(problem)
+        warnings.warn(f"{problem} The best earlier epoch is kept.", SteadfitWarning, stacklevel=4)
+        return True
+
+    def _save(self) -> None:
+        if self.checkpoint is None:
+            return
+        if self.world.rank == 0:
+            state = {name: part.state_dict() for name, part in self.stateful.items()}
+            self.checkpoint.save(state | {"noise": self.noise})
+        self.world.wait()
+
+
+def _pilot(peers: Peers, world: World, data: Rows, settings: Settings) -> Tensor:
+    copies = deepcopy(peers)
+    Run(copies, data, settings, world).finish("Measuring label noise")
+    return copies.logits(settings.validation, world, settings.batch_size)
