@@ -1,5 +1,7 @@
 """What to train for: functions of the confusion matrix, rules, and the losses that serve them."""
 
+from steadfit.objectives._decision import DecisionRule, decision_rule
+from steadfit.objectives._gain import selmix_gain
 from steadfit.objectives._losses import logit_adjusted_loss
 from steadfit.objectives._metrics import (
     accuracy,
@@ -17,10 +19,12 @@ from steadfit.objectives._metrics import (
     quadratic_kappa,
     recall,
 )
+from steadfit.objectives._scorer import scorer
 from steadfit.objectives._specs import Cost, HeadTailRecall, QuadraticKappa, Requirement
 
 __all__ = [
     "Cost",
+    "DecisionRule",
     "HeadTailRecall",
     "QuadraticKappa",
     "Requirement",
@@ -28,6 +32,7 @@ __all__ = [
     "balanced_accuracy",
     "confusion_matrix",
     "coverage",
+    "decision_rule",
     "g_mean",
     "h_mean",
     "head_tail_recall",
@@ -39,4 +44,6 @@ __all__ = [
     "precision",
     "quadratic_kappa",
     "recall",
+    "scorer",
+    "selmix_gain",
 ]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from scipy.optimize import linprog
+from torch import Tensor
 
 from steadfit._errors import InputError, listing, suggest
 from steadfit.objectives._goal import DESCRIPTIONS, Goal
@@ -51,8 +52,8 @@ def bind_goal(
         counts: The training rows of each class.
         prior: The class frequencies at which the rules are judged, if not those of `counts`.
     """
-    labels = classes.tolist() if isinstance(classes, torch.Tensor) else classes
-    names, sizes = tuple(map(str, labels)), tuple(map(float, counts))
+    names = tuple(str(label.item() if isinstance(label, Tensor) else label) for label in classes)
+    sizes = tuple(map(float, counts))
     goal = Goal(checked_objective(objective), requirements(require), names, sizes)
     if (
         isinstance(objective, Cost)
@@ -75,6 +76,28 @@ def bind_goal(
             "coverage at least about its frequency, and high precision at most. Lower a floor."
         )
     return goal
+
+
+def bind_to_outputs(
+    objective: Objective,
+    require: Require,
+    classes: Iterable[Any] | None,
+    training: Tensor,
+    validation: Tensor,
+) -> Goal:
+    """Bind a goal to a model's outputs, given each one's count in training and in validation."""
+    names = list(range(len(validation)) if classes is None else classes)
+    if not len(names) == len(training) == len(validation):
+        raise InputError(
+            f"The model has {len(validation)} outputs, but there are {len(names)} class names and "
+            f"{len(training)} class frequencies. Give one for each output."
+        )
+    if absent := [name for name, rows in zip(names, validation, strict=True) if rows <= 0]:
+        raise InputError(
+            f"The validation rows hold none of class {listing(absent)}, so it cannot be tuned for. "
+            "Give them rows of every class, for example with a stratified split."
+        )
+    return bind_goal(objective, require, names, training, prior=validation)
 
 
 def _satisfiable(goal: Goal, prior: np.ndarray) -> bool:

@@ -1,15 +1,19 @@
 """The decision rule: from class probabilities to the prediction that serves a goal."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from steadfit._errors import InputError
+from steadfit._errors import InputError, SteadfitWarning
+from steadfit.objectives._bind import bind_to_outputs
 from steadfit.objectives._goal import WORST_CASE, Goal
-from steadfit.objectives._metrics import soft_targets
+from steadfit.objectives._metrics import confusion_matrix, soft_targets
 from steadfit.objectives._search import OffsetSearch
+from steadfit.objectives._specs import Objective, Require
 
 _LINEAR = ("accuracy", "balanced_accuracy", "cost")  # Their Bayes rule is exact.
 
@@ -41,6 +45,50 @@ class DecisionRule:
     def to_state(self) -> dict[str, Tensor]:
         """The tensors that `DecisionRule(**state)` takes back."""
         return {"offsets": self.offsets} | ({} if self.gain is None else {"gain": self.gain})
+
+
+def decision_rule(
+    objective: Objective,
+    probabilities: Tensor,
+    targets: Tensor,
+    *,
+    require: Require = (),
+    classes: Iterable[Any] | None = None,
+    prior: Tensor | None = None,
+) -> DecisionRule:
+    """Fit the rule that turns any model's class probabilities into predictions for an objective.
+
+    For "balanced_accuracy" this is post-hoc logit adjustment (Menon et al., 2021), for "accuracy"
+    the argmax and for a `Cost` the least expected cost. Other objectives, and rules, get one fitted
+    offset a class. A rule that cannot be met gives the nearest decision rule and a warning.
+
+    Args:
+        objective: A name, a small object or any function of the confusion matrix.
+        probabilities: For rows that the model was not trained on, shape `(rows, classes)`.
+        targets: Their class indices, or probabilities of their true classes.
+        require: Rules, such as "recall[fraud]>=0.9".
+        classes: The name of each column; by default its index.
+        prior: The class counts or frequencies in training, if they differ from those of `targets`.
+
+    Examples:
+        >>> p = torch.tensor([[0.9, 0.1], [0.9, 0.1], [0.8, 0.2], [0.6, 0.4]])
+        >>> decision_rule("balanced_accuracy", p, torch.tensor([0, 0, 0, 1])).predict(p).tolist()
+        [0, 0, 0, 1]
+    """
+    p, targets = torch.as_tensor(probabilities).detach().cpu(), torch.as_tensor(targets).cpu()
+    if p.ndim != 2 or (p < 0).any() or ((p.sum(1) - 1).abs() > 0.02).any():
+        raise InputError(
+            f"probabilities has shape {tuple(p.shape)}; it must be (rows, classes), with rows that "
+            "sum to 1. Pass logits through softmax first."
+        )
+    frequencies = confusion_matrix(targets, p.argmax(1), p.shape[1]).sum(1)
+    prior = frequencies if prior is None else torch.as_tensor(prior).cpu()
+    goal = bind_to_outputs(objective, require, classes, prior, frequencies)
+    rule = tune_rule(goal, p, targets, prior=prior)
+    for text, gap in rule.shortfall.items():
+        message = f"No offsets meet {text} on these rows. The nearest miss it by {gap:.3f}."
+        warnings.warn(message, SteadfitWarning, stacklevel=2)
+    return rule
 
 
 def tune_rule(

@@ -148,6 +148,26 @@ class Goal:
         each = [self._values(rule, confusion) - rule.at_least for rule in self.require]
         return torch.cat([confusion[..., 0, :0], *each], -1)
 
+    def headroom(self, sizes: Tensor) -> Tensor:
+        """How far above its floor to aim each constraint, given each class's tuning rows.
+
+        It is one standard error, but at most half the room that the floor leaves.
+        """
+        each = [sizes[:0]]
+        for rule in self.require:
+            groups, floor = self.groups(rule).double(), rule.at_least
+            variance = (
+                groups
+                @ metrics.ratio(torch.tensor(floor * (1 - floor)), sizes)
+                / groups.sum(1) ** 2
+            )
+            room = 1 - floor
+            if rule.metric == "coverage":
+                variance = floor * (1 - floor) / sizes.sum() / groups.sum(1)
+                room = 1 / groups.sum().item() - floor
+            each.append(variance.sqrt().clamp_max(max(room, 0) / 2))
+        return torch.cat(each)
+
     def groups(self, rule: Requirement) -> Tensor:
         """Mark the classes that each of a rule's constraints averages, `(constraints, classes)`."""
         return self._groups[rule]

@@ -26,13 +26,20 @@ def check_differentiable(goal: Goal) -> None:
 
 
 def instant_multipliers(
-    goal: Goal, confusion: Tensor, *, omega: float = 50, ceiling: float = 100, width: float = 0.01
+    goal: Goal,
+    confusion: Tensor,
+    *,
+    headroom: Tensor | float = 0,
+    omega: float = 50,
+    ceiling: float = 100,
+    width: float = 0.01,
 ) -> tuple[Tensor, Tensor]:
     """SelMix's multipliers, which have no memory (Ramasubramanian et al., 2024).
 
     Args:
         goal: The objective and its rules.
         confusion: The validation confusion matrix.
+        headroom: How far above its floor each constraint is aimed.
         omega: How sharply the weights (lambda) favour the worst class or group.
         ceiling: The multiplier of a badly missed rule (mu_max).
         width: The miss at which a multiplier is most of the way to its ceiling (tau).
@@ -41,7 +48,8 @@ def instant_multipliers(
         The weights of `goal.parts`, which sum to 1, and the multipliers of `goal.slack`.
     """
     parts = (-omega * goal.parts(confusion)).softmax(-1)
-    return parts, -ceiling * (goal.slack(confusion).clamp_max(0) / width).expm1()
+    lack = (headroom - goal.slack(confusion)).clamp_min(0)
+    return parts, -ceiling * (-lack / width).expm1()
 
 
 class Multipliers(nn.Module):

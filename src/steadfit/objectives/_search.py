@@ -8,7 +8,6 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from steadfit.objectives._goal import Goal
-from steadfit.objectives._metrics import ratio
 from steadfit.objectives._specs import EVERY
 
 _ROUNDING = 1e-12
@@ -47,7 +46,7 @@ class OffsetSearch:
             self.ruled |= goal.groups(rule).any(0)
             if rule.classes != EVERY:
                 self.free |= goal.groups(rule).any(0)
-        self.headroom = _headroom(goal, sizes)
+        self.headroom = goal.headroom(sizes)
 
     def confusion(self, shifts: Tensor) -> Tensor:
         """The exact confusion matrix of the shifted rule."""
@@ -68,8 +67,10 @@ class OffsetSearch:
             shifts = self._sweep(shifts, self.free, headroom)
         if self.goal.differentiable and not binary:
             shifts = self._climb(shifts)
-        elif self.goal.differentiable and not self.misses(smoothed := self._climb(shifts, 1)):
-            shifts = smoothed
+        elif self.goal.differentiable:
+            smoothed = self._climb(shifts, rounds=1)
+            same = torch.equal(self.confusion(smoothed), self.confusion(shifts))
+            shifts = shifts if same or self.misses(smoothed) else smoothed
         if self.misses(shifts):
             shifts = self._sweep(shifts, self._lacking(shifts), headroom)
         if self.misses(shifts):  # The headroom is out of reach; the floors themselves may not be.
@@ -118,12 +119,14 @@ class OffsetSearch:
             penalty = pull.clamp_min(0).square().sum() / (2 * stiffness)
             return penalty - value + 0.3 * (steps.square() / self.sizes.clamp_min(1)).mean()
 
-        steps = shifts / gap
+        steps, last_shortfall = shifts / gap, torch.inf
         for _ in range(rounds):
             steps = _minimise(loss, steps)
             lack = self.headroom - self.goal.slack(self.confusion(spread(steps)))
-            if (lack <= self.headroom / 2 + _ROUNDING).all():
+            shortfall = (lack - self.headroom / 2).clamp_min(0).sum().item()
+            if not _ROUNDING < shortfall < 0.9 * last_shortfall:  # Met, or no longer improving.
                 break
+            last_shortfall = shortfall
             # Exact counts drive the multipliers, which cancels the bias of smoothing.
             multipliers, stiffness = (multipliers + stiffness * lack).clamp_min(0), 2 * stiffness
         return spread(steps)
@@ -182,20 +185,6 @@ class OffsetSearch:
         confusions = won.flip(0).cumsum(0).flip(0)[1:]  # The rows that each rival still holds.
         confusions[:, label] = won.sum(1).cumsum(0)[:-1]
         return cuts, confusions.mT, current
-
-
-def _headroom(goal: Goal, sizes: Tensor) -> Tensor:
-    """One standard error for each constraint, but at most half the room that its floor leaves."""
-    each = [sizes[:0]]
-    for rule in goal.require:
-        groups, floor = goal.groups(rule).double(), rule.at_least
-        variance = groups @ ratio(torch.tensor(floor * (1 - floor)), sizes) / groups.sum(1) ** 2
-        room = 1 - floor
-        if rule.metric == "coverage":
-            variance = floor * (1 - floor) / sizes.sum() / groups.sum(1)
-            room = 1 / groups.sum().item() - floor
-        each.append(variance.sqrt().clamp_max(max(room, 0) / 2))
-    return torch.cat(each)
 
 
 def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:

@@ -1,0 +1,120 @@
+"""SelMix's estimate of which pairs of classes are worth mixing (Ramasubramanian et al., 2024)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from steadfit._errors import InputError
+from steadfit.objectives._bind import bind_goal
+from steadfit.objectives._goal import Goal
+from steadfit.objectives._metrics import present, ratio, shares
+from steadfit.objectives._multipliers import instant_multipliers, lagrangian_gradient
+from steadfit.objectives._specs import Objective, Require
+
+Policy = Literal["selmix", "greedy", "uniform"]
+LEAST_MIX = 0.6  # The labelled row's share of a mix is uniform between this and 1.
+_MEAN_MIX = (LEAST_MIX + 1) / 2
+_DEAD_RECALL = 0.05
+_INVERSE_TEMPERATURE = 10
+
+
+def selmix_gain(
+    objective: Objective,
+    confusion: Tensor,
+    prototypes: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    require: Require = (),
+) -> Tensor:
+    """Estimate how the objective moves after a step on class i mixed with class j, labelled i.
+
+    This is the paper's gain G (Ramasubramanian et al., 2024) in closed form, in O(K^2) memory for
+    K classes. Unlike the paper's, it holds for unbalanced validation sets, and a class that is
+    never found is treated as having recall 0.05, since at 0 it would have no gain at all. The step
+    moves `weight` alone; to count the bias too, fold it in as the weight of a constant feature.
+
+    Args:
+        objective: A name, a small object or a differentiable function. Classes go by their index.
+        confusion: Validation shares or counts C[true, predicted], shape `(classes, classes)`.
+        prototypes: The mean validation features of each class, shape `(classes, features)`.
+        weight: The last linear layer's, shape `(classes, features)`.
+        bias: The last linear layer's, shape `(classes,)`, or None.
+        require: Rules, which weigh in while they are missed.
+
+    Returns:
+        G[i, j] in float64, on the device of `weight`; on the CPU if that is MPS.
+
+    Examples:
+        >>> confusion = torch.tensor([[90.0, 10.0], [6.0, 4.0]])
+        >>> gain = selmix_gain("min_recall", confusion, torch.eye(2), torch.eye(2), None)
+        >>> gain.sum(1).argmax().item()  # Train on the class that is missed.
+        1
+    """
+    device = torch.device("cpu") if weight.is_mps else weight.device
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    given = [torch.as_tensor(t).detach().to(device) for t in (confusion, prototypes, weight, bias)]
+    confusion, prototypes, weight, bias = (tensor.double() for tensor in given)
+    shapes, n_classes = [tuple(tensor.shape) for tensor in given], len(weight)
+    if weight.ndim != 2 or shapes != [(n_classes, n_classes), *[weight.shape] * 2, (n_classes,)]:
+        raise InputError(
+            f"confusion, prototypes, weight and bias have the shapes {shapes}. For K classes and "
+            "d features they must be (K, K), (K, d), (K, d) as in nn.Linear, and (K,)."
+        )
+    if not all(tensor.sum().isfinite() for tensor in (confusion, prototypes, weight, bias)):
+        raise InputError("confusion, prototypes, weight and bias must hold no NaN or infinity.")
+    if (confusion < 0).any():
+        raise InputError("The confusion matrix has a negative cell. Clip it at 0.")
+    if not (found := present(confusion)).all():
+        raise InputError(
+            f"Class {(~found).nonzero()[0].item()} has no rows in the confusion matrix. Count it "
+            "on validation rows that hold every class."
+        )
+    goal = bind_goal(objective, require, range(n_classes), confusion.sum(1).tolist())
+    direction = logit_gradient(goal, confusion, *instant_multipliers(goal, confusion))
+    return pair_gains(direction, prototypes, prototypes @ weight.T + bias)
+
+
+def logit_gradient(goal: Goal, confusion: Tensor, parts: Tensor, rules: Tensor) -> Tensor:
+    """D: the Lagrangian's gradient in the logits whose softmax, row by row, gives `confusion`."""
+    confusion = shares(confusion)
+    prior, dead = confusion.sum(1, keepdim=True), confusion.diagonal() == 0
+    confusion = confusion.lerp(prior.flatten().diag(), _DEAD_RECALL * dead[:, None].to(prior))
+    gradient = lagrangian_gradient(goal, confusion, parts, rules)
+    centred = gradient - ratio((confusion * gradient).sum(1, keepdim=True), prior)
+    return confusion * centred / (1 + (rules.max() if len(rules) else 0))
+
+
+def pair_gains(direction: Tensor, prototypes: Tensor, logits: Tensor) -> Tensor:
+    """G, from the gradient D and from the features and logits of the class prototypes.
+
+    With mix B and A = Z Z' D, G_ij = sum_l (B A_il + (1 - B) A_jl) (e_i - p_ij)_l. The head is
+    linear, so the softmax p_ijl of a mix is proportional to U_il V_jl, and the sum over l is a
+    matrix product.
+    """
+    effects = prototypes @ (prototypes.T @ direction)
+    own, other = _MEAN_MIX * effects, (1 - _MEAN_MIX) * effects
+    logits = logits - logits.amax(1, keepdim=True)
+    # The floor keeps products from being denormal, which is slow.
+    u, v = ((share * logits).clamp_min(-300).exp() for share in (_MEAN_MIX, 1 - _MEAN_MIX))
+    normaliser = u @ v.T
+    expected = ((u * own) @ v.T + u @ (v * other).T) / normaliser
+    for i in (normaliser.amin(1) < 1e-100).nonzero().flatten():  # Where the floor could matter.
+        chances = logits.lerp(logits[i], _MEAN_MIX).softmax(1)
+        expected[i] = (chances * (own[i] + other)).sum(1)
+    return own.diagonal()[:, None] + other.T - expected
+
+
+def pair_chances(gain: Tensor, possible: Tensor, policy: Policy) -> Tensor:
+    """The chance of drawing each pair of classes, among those marked `possible`.
+
+    The paper's P is softmax(10 G) over the positive gains. Here G is first divided by its largest
+    size, so that the temperature means the same for features of any scale.
+    """
+    gain = gain.where(possible, 0)
+    if policy == "uniform" or not (gain > 0).any():
+        return shares(possible.to(gain))
+    if policy == "greedy":
+        return shares((gain == gain.max()).to(gain))
+    return shares((_INVERSE_TEMPERATURE * gain / gain.abs().max()).exp() * (gain > 0))
