@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,10 +10,8 @@ from torch import Tensor
 
 from steadfit._errors import InputError
 from steadfit.sharpness._bisam import IGNORE_INDEX, ascent_losses, nonzero
+from steadfit.sharpness._passes import Passes
 from steadfit.sharpness._replay import RandomState
-
-if TYPE_CHECKING:
-    from steadfit.sharpness._sam import SAM
 
 
 class FirstPass(NamedTuple):
@@ -50,48 +48,40 @@ class Step(NamedTuple):
     skipped: bool
 
 
-def minimize(
-    opt: "SAM",
+def sweep(
+    passes: Passes,
     batches: Sequence[Batch],
-    loss: Callable[[Any, Tensor], Tensor] | None,
+    loss: Callable[[Any, Tensor], Tensor],
     forward: Callable[[Any], Any],
     scaler: torch.amp.GradScaler | None,
-) -> Step:
+) -> tuple[Tensor, list[Any]]:
+    """Make every pass of one step, and give the first one's mean loss and outputs."""
     if not batches or not all(isinstance(batch, Batch) for batch in batches):
         raise InputError("minimize takes one or more batches, as in opt.minimize(Batch(x, y)).")
-    opt._weights.set_gradient({})
-    opt._reset()
-    single_pass, steps_before = opt._single_pass, opt.steps
+    passes.reset()
+    passes.weights.set_gradient({})
     parts = [
-        _Passes(opt, batch, shares, loss or _cross_entropy, forward, scaler)
-        for batch, shares in zip(batches, _shares(opt, batches), strict=True)
+        _Part(passes, batch, shares, loss, forward, scaler)
+        for batch, shares in zip(batches, _shares(passes, batches), strict=True)
     ]
-    separate = opt.settings.scope == "micro_batch" and not single_pass
+    separate = passes.settings.scope == "micro_batch" and not passes.single
     groups = [[part] for part in parts] if separate else [parts]
-
     for group in groups:
         for part in group:
             # Perturbing the weights for one group spoils the graphs made earlier for the next.
-            part.first(reuse=group is groups[0], sync=single_pass and part is parts[-1])
-        with opt._second_pass(more=group is not groups[-1]) as needed:
+            part.first(reuse=group is groups[0], sync=passes.single and part is parts[-1])
+        with passes.second(more=group is not groups[-1]) as needed:
             for part in group if needed else ():
-                with opt._replicas.local(part is not parts[-1]):
+                with passes.replicas.local(part is not parts[-1]):
                     part.second()
-
-    if scaler is None:
-        opt.step()
-    else:
-        scaler.step(opt)
-        scaler.update()
-    mean = sum((part.mean for part in parts[1:]), parts[0].mean)
-    return Step(mean, [part.outputs for part in parts], skipped=opt.steps == steps_before)
+    return sum((part.mean for part in parts[1:]), parts[0].mean), [part.outputs for part in parts]
 
 
 @dataclass
-class _Passes:
+class _Part:
     """The passes over one micro-batch."""
 
-    opt: "SAM"
+    passes: Passes
     batch: Batch
     shares: Tensor  # Each row's part in the step's mean loss.
     loss: Callable[[Any, Tensor], Tensor]
@@ -99,28 +89,28 @@ class _Passes:
     scaler: torch.amp.GradScaler | None
 
     def first(self, *, reuse: bool, sync: bool) -> None:
-        opt, made = self.opt, self.batch.first
-        self.random = opt._random_state() if made is None else made.random
+        passes, made = self.passes, self.batch.first
+        self.random = passes.random_state() if made is None else made.random
         if made is None:
-            with opt._replicas.local(not sync):
+            with passes.replicas.local(not sync):
                 self._climb(self.forward(self.batch.inputs))
         elif reuse and getattr(made.outputs, "requires_grad", False):
             self._climb(made.outputs)
             if sync:  # That forward pass was local, so its backward pass averaged nothing.
-                weights = opt._weights
-                mean = opt._replicas.mean_gradient(weights.gradient(), weights.parameters)
+                weights = passes.weights
+                mean = passes.replicas.mean_gradient(weights.gradient(), weights.parameters)
                 weights.set_gradient(mean)
         else:
-            with opt._buffers.held(), self.random.replayed(), opt._replicas.local(not sync):
+            with passes.buffers.held(), self.random.replayed(), passes.replicas.local(not sync):
                 self._climb(self.forward(self.batch.inputs))
 
     def second(self) -> None:
         inputs, targets, shares = self.batch.inputs, self.batch.targets, self.shares
         # Stacked peers each choose other rows, so for them ESAM masks rows and saves no time.
-        choose, stacked = self.opt.settings.row_share < 1, self.opt._weights.stacked
+        choose, stacked = self.passes.settings.row_share < 1, self.passes.weights.stacked
         with self.random.replayed():
             if choose and not stacked:
-                with torch.no_grad(), self.random.replayed(), self.opt._replicas.local():
+                with torch.no_grad(), self.random.replayed(), self.passes.replicas.local():
                     kept = self._sharpest(self._losses(self.forward(inputs), targets))
                 # A cast that autocast cached under no_grad would cut the weights off the graph.
                 torch.clear_autocast_cache()
@@ -132,9 +122,9 @@ class _Passes:
             )
 
     def _climb(self, outputs: Any) -> None:
-        opt, targets, settings = self.opt, self.batch.targets, self.opt.settings
+        passes, targets, settings = self.passes, self.batch.targets, self.passes.settings
         self.outputs = _map(Tensor.detach, outputs)
-        if settings.ascent is None or opt._single_pass:
+        if settings.ascent is None or passes.single:
             climbed = self._losses(outputs, targets)
             self.losses = climbed.detach()
         else:
@@ -143,12 +133,12 @@ class _Passes:
             climbed = ascent_losses(outputs, targets, self.shares, settings.ascent)
         self.mean = (self.losses * self.shares).sum(-1)
         wanted = None
-        if settings.perturb_share < 1 and not (settings._projects or opt._single_pass):
-            wanted = [opt._weights.parameters[index] for index in opt._chosen()] or None
+        if settings.perturb_share < 1 and not (settings._projects or passes.single):
+            wanted = [passes.weights.parameters[index] for index in passes.chosen()] or None
         self._backward(climbed, self.shares, wanted)
 
     def _losses(self, outputs: Any, targets: Tensor) -> Tensor:
-        losses, weights = self.loss(outputs, targets), self.opt._weights
+        losses, weights = self.loss(outputs, targets), self.passes.weights
         expected = (*[weights.n_peers] * weights.stacked, self.shares.shape[-1])
         if losses.shape != expected:
             raise InputError(
@@ -167,19 +157,19 @@ class _Passes:
         counted = shares != 0
         rise = (perturbed - self.losses).masked_fill(~counted, -torch.inf)
         ranks = rise.argsort(dim=-1, descending=True, stable=True).argsort(-1)
-        quota = counted.sum(-1, keepdim=True) * self.opt.settings.row_share
+        quota = counted.sum(-1, keepdim=True) * self.passes.settings.row_share
         kept = shares * (ranks < (quota * (1 + 1e-6)).floor().clamp(min=1))  # 0.29 * 100 < 29.
         return kept * (shares.sum(-1, keepdim=True) / nonzero(kept.sum(-1, keepdim=True)))
 
 
-def _shares(opt: "SAM", batches: Sequence[Batch]) -> list[Tensor]:
+def _shares(passes: Passes, batches: Sequence[Batch]) -> list[Tensor]:
     """Scale the row weights so that each peer's sum to 1, on average over the processes."""
-    dtype = torch.promote_types(opt._weights.parameters[0].dtype, torch.float32)
-    weights = [_row_weights(batch, opt._weights.stacked).to(dtype) for batch in batches]
+    dtype = torch.promote_types(passes.weights.parameters[0].dtype, torch.float32)
+    weights = [_row_weights(batch, passes.weights.stacked).to(dtype) for batch in batches]
     total = weights[0].sum(-1, keepdim=True)
     for other in weights[1:]:
         total = total + other.sum(-1, keepdim=True)
-    total = nonzero(opt._replicas.mean(total))
+    total = nonzero(passes.replicas.mean(total))
     return [part / total for part in weights]
 
 
@@ -200,7 +190,7 @@ def _row_weights(batch: Batch, stacked: bool) -> Tensor:
     return weights.detach() * valid
 
 
-def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     logits = logits if logits.dtype == torch.float64 else logits.float()
     if logits.ndim < 2 or logits.shape[-1] == 1:
         raise InputError(

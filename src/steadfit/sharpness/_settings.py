@@ -117,6 +117,10 @@ NO_ASCENT_LOSS = (
     "gap_weight (GSAM) and every (LookSAM) need the training loss's gradient from the first pass, "
     "but with an ascent loss (BiSAM) that pass yields another one. Choose one of them."
 )
+NO_ROW_LOSSES = (
+    "row_share (ESAM) chooses rows by their losses, which SAM sees only through "
+    "opt.minimize(Batch(x, y)) or steadfit.train. Use one of those, or leave it out."
+)
 
 
 def _check_size(name: str, value: object) -> None:

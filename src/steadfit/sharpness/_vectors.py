@@ -8,11 +8,14 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._utils import _flatten_dense_tensors
 
 # A gradient, keyed by the position of its parameter. Parameters without one are absent.
 Gradient = dict[int, Tensor]
 
 HALF = (torch.float16, torch.bfloat16)
+# On a CPU, joining this many numbers is quicker than a call for each tensor.
+_JOINABLE = 2**20
 
 
 def norm(tensors: Sequence[Tensor], n_peers: int) -> list[float]:
@@ -21,6 +24,9 @@ def norm(tensors: Sequence[Tensor], n_peers: int) -> list[float]:
         return [0.0] * n_peers
     values = [_values(t) if t.is_sparse or t.dtype in HALF else t for t in tensors]
     if n_peers == 1:
+        if all(t.is_cpu for t in values) and sum(map(Tensor.numel, values)) < _JOINABLE:
+            joined = _flatten_dense_tensors(values)
+            return [math.sqrt(joined.dot(joined))]
         return [math.hypot(*_fetch(torch._foreach_norm(values)))]
     parts = _fetch([torch.linalg.vector_norm(t.reshape(n_peers, -1), dim=1) for t in values])
     return [math.hypot(*peer) for peer in zip(*parts, strict=True)]

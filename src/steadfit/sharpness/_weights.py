@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import LBFGS, Optimizer
 
 from steadfit._errors import InputError, SteadfitWarning, listing
-from steadfit.sharpness._replay import copies, write_back
+from steadfit.sharpness._replay import Backup
 from steadfit.sharpness._settings import Sharpness
 from steadfit.sharpness._vectors import HALF, Gradient, add_, norm
 
@@ -28,21 +28,6 @@ class Ascent(NamedTuple):
     factors: list[float]
     finite: bool
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        saved = copies(self.parameters)
-        try:
-            if self.parameters:
-                with torch.no_grad():
-                    add_(self.parameters, self.direction, self.factors)
-            self.direction.clear()  # Frees the first gradient before the second pass allocates.
-            # Otherwise an enclosing autocast block would go on using its casts of the old weights.
-            torch.clear_autocast_cache()
-            yield
-        finally:
-            write_back(self.parameters, saved)
-            torch.clear_autocast_cache()
-
 
 class Weights:
     """The base optimiser's parameters, each listed once even if it is tied."""
@@ -55,10 +40,15 @@ class Weights:
         self.n_peers: int = getattr(model, "n_peers", None) or 1
         names = {id(p): name for name, p in model.named_parameters()}
         self._names = [names.get(id(p), "") for p in self.parameters]
+        self._n_groups = len(base.param_groups)
+        self._backup = Backup()
         self._check(base, model)
 
+    def outdated(self, base: Optimizer) -> bool:
+        return len(base.param_groups) != self._n_groups
+
     def accelerators(self) -> set[torch.device]:
-        return {p.device for p in (self.parameters[0], self.parameters[-1]) if not p.is_cpu}
+        return {p.device for p in self.parameters if not p.is_cpu}
 
     def gradient(self) -> Gradient:
         return {i: grad for i, p in enumerate(self.parameters) if (grad := p.grad) is not None}
@@ -88,6 +78,21 @@ class Weights:
             [rho / (size + 1e-12) for rho, size in zip(radii, lengths, strict=True)],
             math.isfinite(sum(lengths)),
         )
+
+    @contextmanager
+    def moved(self, ascent: Ascent) -> Iterator[None]:
+        """Add the perturbation for the length of the block."""
+        with self._backup.kept(ascent.parameters):
+            if ascent.parameters:
+                with torch.no_grad():
+                    add_(ascent.parameters, ascent.direction, ascent.factors)
+            ascent.direction.clear()  # Frees the first gradient before the second pass allocates.
+            # Otherwise an enclosing autocast block would go on using its casts of the old weights.
+            torch.clear_autocast_cache()
+            try:
+                yield
+            finally:
+                torch.clear_autocast_cache()
 
     def _scale(self, index: int, floor: float) -> Tensor | float:
         """Give ASAM's T."""
@@ -124,5 +129,5 @@ class Weights:
                 "Most of SAM's perturbation is rounded away in half-precision parameters. Keep "
                 "them in float32 and use torch.autocast.",
                 SteadfitWarning,
-                stacklevel=4,
+                stacklevel=6,
             )

@@ -1,0 +1,197 @@
+"""The state machine of a sharpness-aware step: from a first gradient to the one to step with.
+
+It never updates the weights, so that it serves `SAM` and a framework's own optimiser alike.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+from torch.optim import Optimizer
+
+from steadfit._errors import InputError, SteadfitWarning
+from steadfit.sharpness._projections import reuse_direction_, sharpness_direction, shrink_gap_
+from steadfit.sharpness._replay import Buffers, RandomState
+from steadfit.sharpness._replicas import Replicas
+from steadfit.sharpness._settings import Sharpness
+from steadfit.sharpness._vectors import Gradient, accumulate_, norm, ratio, scale_
+from steadfit.sharpness._weights import Ascent, Weights
+
+
+@dataclass
+class _Sums:
+    """What earlier micro-batches of the step under way have contributed."""
+
+    plain: Gradient = field(default_factory=dict)  # First passes, for GSAM and LookSAM.
+    sharp: Gradient = field(default_factory=dict)  # Second passes.
+    finite: bool = True
+
+
+class Passes:
+    """After a first backward pass, enclose the next in `second`; then `settle` the gradient."""
+
+    def __init__(self, base: Optimizer, model: nn.Module, settings: Sharpness, seed: int) -> None:
+        self.base, self.settings, self.seed = base, settings, seed
+        self.steps = 0
+        self._direction: Gradient = {}  # LookSAM's v, at unit length.
+        self.attach(model)
+        self.reset()
+
+    def attach(self, model: nn.Module) -> None:
+        self.model = model
+        self.replicas = Replicas(model)
+        self.weights = Weights(self.base, self.replicas.module)
+        self.buffers = Buffers(model)
+        if len(self.settings._radii) not in (1, self.weights.n_peers):
+            raise InputError(
+                f"rho has {len(self.settings._radii)} radii, but the model has n_peers="
+                f"{self.weights.n_peers}. Give one radius, or one for each stacked peer."
+            )
+
+    def reset(self) -> None:
+        """Forget the step under way, and notice parameters that the optimiser has gained."""
+        self.finished: Gradient | None = None  # The gradient to step with, until it is settled.
+        self._sums = _Sums()
+        self._next_direction = self._direction
+        if self.weights.outdated(self.base):
+            self.attach(self.model)
+
+    @property
+    def single(self) -> bool:
+        """Tell whether this step makes do with one pass."""
+        return self.steps % self.settings.every > 0 or not any(self.settings._radii)
+
+    def random_state(self) -> RandomState:
+        return RandomState(self.weights.accelerators())
+
+    def chosen(self) -> list[int]:
+        """Give the positions of the tensors that ESAM perturbs in this step."""
+        return self.weights.chosen(self.settings.perturb_share, f"{self.seed}/{self.steps}")
+
+    @contextmanager
+    def second(self, *, more: bool) -> Iterator[bool]:
+        """Do the work of `SAM.perturbed`, except for replaying random draws."""
+        sums, finished = self._sums, self.finished
+        self.reset()  # If anything below raises, the whole step is abandoned.
+        first = self._first_gradient(finished)
+        ascent = None
+        if not self.single:
+            if self.settings.scope == "global":
+                first = self.replicas.mean_gradient(first, self.weights.parameters)
+            ascent = self._ascent(first)
+            sums.finite &= ascent.finite
+            if not (sums.finite if more else self.replicas.all_agree(sums.finite)):
+                ascent = None
+                # Spoiling it in every process makes each one's GradScaler skip and back off alike.
+                scale_(list(first.values()), [math.nan])
+        if ascent is not None:
+            if self.settings._projects:
+                accumulate_(sums.plain, first)
+            first.clear()
+
+        self.weights.set_gradient({} if ascent is None else sums.sharp)
+        with (
+            nullcontext() if ascent is None else self.weights.moved(ascent),
+            self.buffers.held(),
+            self.replicas.local(more),
+        ):
+            yield ascent is not None
+
+        if ascent is None:
+            self._finish_plain(first, more)
+        else:
+            self._finish_sharp(sums, more)
+        if more:
+            self._sums = sums
+
+    def settle(self, clip_norm: float | None = None, *, warn: bool = True) -> bool:
+        """Clip the finished gradient and count the step, or return False if it is not finite."""
+        tensors = list(self.weights.gradient().values())
+        lengths = norm(tensors, self.weights.n_peers)
+        finite = math.isfinite(sum(lengths))
+        if finite:
+            if clip_norm is not None and max(lengths) > clip_norm:
+                scale_(tensors, [min(1.0, clip_norm / (size + 1e-6)) for size in lengths])
+            self.steps += 1
+            self._direction = self._next_direction
+        elif warn:
+            warnings.warn(
+                "SAM skipped a step because its gradient was not finite. Check the inputs for "
+                "NaN, or lower the learning rate or rho.",
+                SteadfitWarning,
+                stacklevel=4,
+            )
+        self.reset()
+        return finite
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, "seed": self.seed, "direction": dict(self._direction)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Resume; an empty state starts afresh."""
+        self.reset()
+        self.steps, self.seed = state.get("steps", 0), state.get("seed", self.seed)
+        self._direction = self._next_direction = {
+            index: tensor.to(self.weights.parameters[index].device)
+            for index, tensor in state.get("direction", {}).items()
+        }
+
+    def _first_gradient(self, finished: Gradient | None) -> Gradient:
+        gradient = self.weights.gradient()
+        if not gradient:
+            raise InputError(
+                "No parameter has a gradient after SAM's first pass. Call backward() on the loss "
+                "first (inside the closure, if you pass one), and check that not all are frozen."
+            )
+        if finished and any(gradient.get(index) is old for index, old in finished.items()):
+            raise InputError(
+                "The last perturbed pass's gradients are still there and would bend this "
+                "perturbation. To accumulate, use opt.perturbed(more=True) for all but the last "
+                "micro-batch; otherwise call opt.step() and opt.zero_grad() in between."
+            )
+        return gradient
+
+    def _ascent(self, gradient: Gradient) -> Ascent:
+        settings, radii = self.settings, list(self.settings._radii)
+        if settings.rho_min is not None:
+            group = self.base.param_groups[0]
+            peak = group.get("max_lr", group.get("initial_lr", group["lr"]))
+            level = min(1.0, ratio(float(group["lr"]), float(peak)))
+            radii = [settings.rho_min + (rho - settings.rho_min) * level for rho in radii]
+        if settings.perturb_share < 1:
+            gradient = {index: gradient[index] for index in self.chosen() if index in gradient}
+            radii = [rho / settings.perturb_share for rho in radii]
+        radii = radii * self.weights.n_peers if len(radii) == 1 else radii
+        return self.weights.ascent(gradient, radii, settings)
+
+    def _finish_sharp(self, sums: _Sums, more: bool) -> None:
+        settings, n_peers = self.settings, self.weights.n_peers
+        sums.sharp = self.weights.gradient()
+        if not sums.sharp:
+            raise InputError(
+                "No parameter has a gradient after SAM's second pass. Repeat the forward and the "
+                "backward pass inside `with opt.perturbed():`."
+            )
+        if more:
+            self.weights.set_gradient({})
+            return
+        if settings._projects:
+            plain = self.replicas.mean_gradient(sums.plain, self.weights.parameters)
+            if settings.gap_weight > 0:
+                shrink_gap_(sums.sharp, plain, settings.gap_weight, n_peers)
+            else:
+                self._next_direction = sharpness_direction(sums.sharp, plain, n_peers)
+        self.finished = sums.sharp
+
+    def _finish_plain(self, gradient: Gradient, more: bool) -> None:
+        self.weights.set_gradient(gradient)
+        if more:
+            return
+        if self.single and self.settings.every > 1:
+            weight = self.settings.reuse_weight
+            reuse_direction_(gradient, self._direction, weight, self.weights.n_peers)
+        self.finished = gradient
