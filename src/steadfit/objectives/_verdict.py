@@ -1,5 +1,6 @@
 """How a model did on a set of rows: its score and each rule, with intervals."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from steadfit.objectives._goal import Goal
-from steadfit.objectives._metrics import present
+from steadfit.objectives._metrics import present, shares
 
 _DRAWS = 300
 
@@ -30,7 +31,9 @@ class Verdict(NamedTuple):
         )
 
 
-def verdicts(goal: Goal, counts: Tensor, unmix: Tensor | None = None) -> tuple[Verdict, ...]:
+def verdicts(
+    goal: Goal, counts: Tensor, corrected: Callable[[Tensor], Tensor] = shares
+) -> tuple[Verdict, ...]:
     """Judge each rule, with intervals from a Bayesian bootstrap of the cells.
 
     Half a row is added to each class's hits and half to its misses (Jeffreys' prior), so that five
@@ -38,17 +41,13 @@ def verdicts(goal: Goal, counts: Tensor, unmix: Tensor | None = None) -> tuple[V
 
     Args:
         goal: The objective and its rules.
-        counts: Rows by [label, prediction].
-        unmix: The matrix that turns counts by given label into counts by true label.
+        counts: Rows by [label, prediction], shape `(..., classes, classes)`.
+        corrected: Turns such counts into one confusion matrix by true class.
     """
     if not goal.require:
         return ()
-
-    def corrected(cells: Tensor) -> Tensor:
-        return cells if unmix is None else (unmix @ cells).clamp_min(0)
-
-    hits = torch.eye(len(counts), dtype=counts.dtype)
-    prior = (hits + (1 - hits) / (len(counts) - 1)) / 2 * present(counts)[:, None]
+    hits = torch.eye(len(goal.classes), dtype=counts.dtype)
+    prior = (hits + (1 - hits) / (len(hits) - 1)) / 2 * present(counts)[..., None]
     random, shape = np.random.default_rng(0), (counts + prior).numpy()
     draws = (corrected(torch.from_numpy(random.gamma(shape))) for _ in range(_DRAWS))
     spread = torch.stack([goal.rule_values(draw) for draw in draws])

@@ -1,0 +1,128 @@
+"""What SelMix believes about the true classes of rows whose labels may be wrong."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from steadfit._errors import InputError, SteadfitWarning
+from steadfit.noise import corrected_confusion, estimate_noise
+from steadfit.noise._transition import as_transition
+from steadfit.objectives import confusion_matrix
+from steadfit.objectives._metrics import shares, soft_targets
+from steadfit.training._data import Rows, labels_of
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Rows, with what is known about the errors in their labels.
+
+    Attributes:
+        rows: The rows and their given labels.
+        n_classes: The number of the model's outputs.
+        transition: T[true, given], or None if the labels are taken to be right.
+        checked: Each row's true class where someone has checked it, else -1.
+    """
+
+    rows: Rows
+    n_classes: int
+    transition: Tensor | None
+    checked: Tensor
+
+    @classmethod
+    def unchecked(cls, rows: Rows, n_classes: int, transition: Tensor | None) -> "Labelled":
+        return cls(rows, n_classes, transition, torch.full((len(rows),), -1))
+
+    @property
+    def weights(self) -> Tensor:
+        given = self.rows.weights
+        return torch.ones(len(self.rows), dtype=torch.float64) if given is None else given.double()
+
+    @property
+    def targets(self) -> Tensor:
+        """The checked label of each row, or else its given one, shape `(rows, classes)`."""
+        given = soft_targets(self.rows.targets, self.n_classes)
+        checked = soft_targets(self.checked.clamp_min(0), self.n_classes)
+        return checked.where(self.checked[:, None] >= 0, given)
+
+    @property
+    def sizes(self) -> Tensor:
+        """The total weight of each label."""
+        return self.weights @ self.targets
+
+    def subset(self, rows: Tensor) -> "Labelled":
+        return Labelled(self.rows.subset(rows), self.n_classes, self.transition, self.checked[rows])
+
+    def split(self, share: float) -> tuple["Labelled", "Labelled"]:
+        """Draw a share of each class, rounded down; give the rest first and then that share."""
+        order, labels = self.rows.active, labels_of(self.targets)
+        order = order[torch.randperm(len(order))]
+        by_class = [order[labels[order] == label] for label in range(self.n_classes)]
+        drawn, rest = zip(*(r.tensor_split([int(share * len(r))]) for r in by_class), strict=True)
+        if not any(map(len, drawn)):
+            raise InputError(
+                f"The {len(order)} validation rows are too few to set some aside for judging the "
+                "rules. Give more, or pass test=."
+            )
+        return self.subset(torch.cat(rest)), self.subset(torch.cat(drawn))
+
+    def membership(self, logits: Callable[[], Tensor]) -> Tensor:
+        """Each row's weight, spread over its likely true classes; shape `(rows, classes)`."""
+        if self.transition is None:
+            return self.targets * self.weights[:, None]
+        given, known = (
+            labels_of(self.rows.targets),
+            {"weights": self.weights, "checked": self.checked},
+        )
+        posterior = estimate_noise(logits(), given, noise=self.transition, **known).posterior
+        return posterior * self.weights[:, None]
+
+    def counts(self, predictions: Tensor) -> Tensor:
+        """Count rows by [label, prediction]: first the unchecked rows, then the checked ones."""
+        targets, is_checked = self.targets, self.checked >= 0
+        weights = self.weights * len(self.rows.active) / self.weights.sum()
+        return torch.stack(
+            [
+                part.sum() * confusion_matrix(targets, predictions, self.n_classes, weights=part)
+                for part in (weights * ~is_checked, weights * is_checked)
+            ]
+        )
+
+    def confusion(self, counts: Tensor) -> Tensor:
+        """Turn `counts` into C[true, predicted]. The model has no say in the correction."""
+        unchecked, checked = counts
+        if self.transition is not None and unchecked.any():
+            unchecked = unchecked.sum() * corrected_confusion(unchecked, self.transition)
+        return shares(unchecked + checked)
+
+
+def read_validation(rows: Rows, logits: Tensor, noise: Any, checked: Any) -> Labelled:
+    """Attach the noise matrix to the validation rows: as given, or else measured on them."""
+    n_classes, labels = logits.shape[1], labels_of(rows.targets)
+    known = torch.full_like(labels, -1) if checked is None else torch.as_tensor(checked).cpu()
+    if known.shape != labels.shape or not torch.isin(known, torch.arange(-1, n_classes)).all():
+        raise InputError(
+            f"checked must hold, for each of the {len(labels)} validation rows, its true class "
+            f"from 0 to {n_classes - 1}, or -1 where nobody has checked it. It has shape "
+            f"{tuple(known.shape)} and the values {known.unique()[:12].tolist()}."
+        )
+    known = known.long()
+    if noise is None and checked is None:
+        return Labelled(rows, n_classes, None, known)
+    if noise is not None and not (isinstance(noise, str) and noise == "auto"):
+        return Labelled(rows, n_classes, as_transition(noise, n_classes), known)
+    estimate = estimate_noise(logits, labels, weights=rows.weights, checked=known)
+    if math.isnan(estimate.rate):
+        warnings.warn(
+            "The validation rows do not tell wrong labels from hard rows, so unchecked labels are "
+            "taken to be right. Check more rows, or pass a rate or a matrix as noise=.",
+            SteadfitWarning,
+            stacklevel=3,
+        )
+    return Labelled(
+        rows, n_classes, None if math.isnan(estimate.rate) else estimate.transition, known
+    )

@@ -1,0 +1,130 @@
+"""SelMix's rounds: measure on validation rows, choose pairs of classes, train on their mixes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, pad
+
+from steadfit._progress import task
+from steadfit.objectives._gain import LEAST_MIX, Policy, logit_gradient, pair_chances, pair_gains
+from steadfit.objectives._goal import Goal
+from steadfit.objectives._metrics import ratio, soft_targets
+from steadfit.objectives._multipliers import instant_multipliers
+from steadfit.training._augment import Augment
+from steadfit.training._data import Rows
+from steadfit.training._peers import Peers
+from steadfit.training._selmix_labels import Labelled
+from steadfit.training._selmix_network import SplitNetwork
+from steadfit.training._weights import Best
+
+_LOGIT_STEP = 1.0  # By default, how far a full step on one row moves that row's own logit.
+
+
+@dataclass
+class Rounds:
+    """One fine-tuning run."""
+
+    network: SplitNetwork
+    goal: Goal
+    data: Labelled
+    validation: Labelled
+    unlabelled: Rows | None
+    policy: Policy
+    augment: Augment | None
+    steps: int
+
+    def __post_init__(self) -> None:
+        logits = self.network.logits
+        # Training rows are run through the model beforehand only if their labels are in doubt.
+        self.pools = self.data.membership(lambda: logits(self.data.rows))
+        self.members = self.validation.membership(lambda: logits(self.validation.rows))
+        self.headroom = self.goal.headroom(
+            self.validation.targets[self.validation.rows.active].sum(0)
+        )
+
+    def default_rate(self) -> float:
+        """A step on features f moves their logits by lr (|f|^2 + 1), so the rate undoes that."""
+        features = self.network.features(self.validation.rows).float()
+        return _LOGIT_STEP / (features.square().sum(1).mean().item() + 1)
+
+    def run(self, rounds: int, lr: float) -> tuple[list[dict[str, Any]], int]:
+        """Fine-tune, end with the best round's weights, and give the history and that round."""
+        optimizer = self.network.optimizer(lr)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, rounds * self.steps)
+        best, history = Best(Peers([self.network.tuned])), []
+        try:
+            with task("SelMix", rounds) as advance:
+                for done in range(rounds + 1):
+                    predictions = self.network.logits(self.validation.rows).argmax(1)
+                    confusion = self.validation.confusion(self.validation.counts(predictions))
+                    score, margins = self.goal.score(confusion).item(), self.goal.margins(confusion)
+                    by_rule = dict(zip(self.goal.rules, margins.tolist(), strict=True))
+                    history.append({"round": done, "score": score, "margins": by_rule})
+                    best.offer([self._merit(confusion, score)], done)
+                    if done < rounds:
+                        self._train(self._gain(confusion), optimizer, schedule)
+                        advance(1)
+        finally:  # Even an interrupted run leaves the best model so far.
+            if best.weights:
+                best.apply()
+            optimizer.zero_grad()
+            self.network.forget()
+        return history, best.epochs[0]
+
+    def _merit(self, confusion: Tensor, score: float) -> tuple[float, float]:
+        """Rank by the shortfall on the rules, with half their headroom, and then by the score."""
+        lack = (self.headroom / 2 - self.goal.slack(confusion) - 1e-12).clamp_min(0).sum()
+        return -lack.item(), -math.inf if math.isnan(score) else score
+
+    def _gain(self, confusion: Tensor) -> Tensor:
+        features = self.network.features(self.validation.rows)
+        prototypes = ratio(self.members, self.members.sum(0)).T @ features.cpu().double()
+        with torch.no_grad():
+            logits = self.network.head(prototypes.to(features)).cpu().double()
+        if self.network.layer.bias is not None:  # The weight of a feature that is always 1.
+            prototypes = pad(prototypes, (0, 1), value=1)
+        multipliers = instant_multipliers(self.goal, confusion, headroom=self.headroom)
+        return pair_gains(logit_gradient(self.goal, confusion, *multipliers), prototypes, logits)
+
+    def _train(
+        self,
+        gain: Tensor,
+        optimizer: torch.optim.Optimizer,
+        schedule: torch.optim.lr_scheduler.LRScheduler,
+    ) -> None:
+        """Take a round's steps on rows of class i mixed with rows of class j, labelled i."""
+        partners, partner_pools = self.data.rows, self.pools
+        if (
+            self.unlabelled is not None
+        ):  # A wrong guess picks a poor partner, but is never a target.
+            guesses = self.network.logits(self.unlabelled).argmax(1)
+            partners, partner_pools = self.unlabelled, soft_targets(guesses, len(gain))
+        possible = self.pools.any(0)[:, None] & partner_pools.any(0)
+        chances, size = pair_chances(gain, possible, self.policy), self.network.batch_size
+        pairs = chances.flatten().multinomial(self.steps * size, replacement=True)
+        labels, others = pairs // len(gain), pairs % len(gain)
+        firsts = self.network.stream(
+            self.data.rows, _draw(self.pools, labels).split(size), self.augment
+        )
+        seconds = self.network.stream(
+            partners, _draw(partner_pools, others).split(size), self.augment
+        )
+        for first, second, targets in zip(firsts, seconds, labels.split(size), strict=True):
+            mixed = second.lerp(first, first.new_empty(size, 1).uniform_(LEAST_MIX, 1))
+            optimizer.zero_grad()
+            cross_entropy(self.network.head(mixed), targets.to(mixed.device)).backward()
+            optimizer.step()
+            schedule.step()
+        self.network.forget()
+
+
+def _draw(pools: Tensor, classes: Tensor) -> Tensor:
+    """Draw a row for each of `classes`, in proportion to `pools[row, class]`."""
+    rows = torch.empty_like(classes)
+    for label in classes.unique():
+        wanted = classes == label
+        rows[wanted] = pools[:, label].multinomial(int(wanted.sum()), replacement=True)
+    return rows
