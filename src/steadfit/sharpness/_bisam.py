@@ -57,8 +57,8 @@ def bisam_loss(
         The loss, in float32 or better; with "none", one per target.
 
     Examples:
-        >>> bisam_loss(torch.tensor([[2.0, 1.0, -1.0]]), torch.tensor([0]))
-        tensor(0.4420)
+        >>> bisam_loss(torch.tensor([[0.0, 3.0, 1.0]]), torch.tensor([0]))
+        tensor(1.6428)
     """
     mus = _check_options(phi, reduction, mu, alpha)
     logits, targets = _classes_last(logits, targets)

@@ -1,0 +1,160 @@
+"""SAM as a Lightning callback."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
+from torch import Tensor
+from torchmetrics import Metric
+
+from steadfit._errors import InputError
+from steadfit.integrations._second_pass import (
+    SecondPass,
+    checked,
+    shadowed,
+    spare,
+    with_gradient_of,
+)
+from steadfit.sharpness import Sharpness, bisam_loss
+
+
+class SharpnessCallback(Callback):
+    """Train with SAM or a variant: `Trainer(callbacks=[SharpnessCallback(Sharpness(rho=0.05))])`.
+
+    The module keeps its plain optimiser and automatic optimisation. Its `training_step` runs
+    once more at the perturbed weights, where `self.log` and torchmetrics record nothing. For
+    BiSAM it must return `{"loss": loss, "logits": logits, "targets": targets}`.
+
+    Args:
+        sharpness: The variant; plain SAM by default. `row_share` is not available here.
+    """
+
+    def __init__(self, sharpness: Sharpness | None = None) -> None:
+        self.sharpness = checked(sharpness)
+        self._state: dict[str, Any] = {}  # From a checkpoint, until training starts.
+        self._second: SecondPass | None = None
+        self._patches = ExitStack()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
+        strategy = trainer.strategy
+        if isinstance(strategy, DeepSpeedStrategy) or not isinstance(
+            strategy, SingleDeviceStrategy | DDPStrategy
+        ):
+            raise InputError(
+                f"SAM needs whole parameters in every process, which {type(strategy).__name__} "
+                'does not give it. Use one device or strategy="ddp".'
+            )
+        if not pl_module.automatic_optimization:
+            raise InputError(
+                "SharpnessCallback cannot repeat a training_step that steps the optimiser itself. "
+                "Under manual optimisation, use steadfit.sharpness.SAM directly."
+            )
+        if "dataloader_iter" in inspect.signature(pl_module.training_step).parameters:
+            raise InputError(
+                "SAM needs the same batch twice, but this training_step draws its own from "
+                "dataloader_iter. Let it take a batch."
+            )
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        strategy = trainer.strategy
+        self._second = second = SecondPass(trainer.optimizers[0], strategy.model, self.sharpness)
+        second.passes.load_state_dict(self._state)
+        training_step = strategy.training_step
+        metrics = [module for module in pl_module.modules() if isinstance(module, Metric)]
+
+        def repeat(batch: Any, *rest: Any) -> None:
+            with shadowed(pl_module, "log", _ignore), _held(metrics):
+                output = training_step(batch, *rest)
+            loss = output["loss"] if isinstance(output, Mapping) else output
+            loss, scaler = loss / trainer.accumulate_grad_batches, _scaler(trainer)
+            pl_module.backward(loss if scaler is None else scaler.scale(loss))
+
+        def first(batch: Any, *rest: Any) -> Any:
+            with second.first(partial(repeat, spare(batch), *rest)):
+                output = training_step(batch, *rest)
+            if output is None:
+                self._skip_batch(second, trainer)
+            elif second.wants_ascent_loss:
+                return {**_parts(output), "loss": self._ascent_loss(output)}
+            return output
+
+        self._patches.enter_context(shadowed(strategy, "training_step", first))
+
+    def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._second is not None:
+            self._second.after_backward(last=_last(trainer), scaled=_scaler(trainer) is not None)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._state, self._second = self.state_dict(), None
+        self._patches.close()
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: Any) -> None:
+        self.on_train_end(trainer, pl_module)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state if self._second is None else self._second.passes.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._state = state_dict
+
+    def _ascent_loss(self, output: Mapping[str, Tensor]) -> Tensor:
+        phi = self.sharpness.ascent or "log"
+        ascent = bisam_loss(output["logits"], output["targets"], phi=phi)
+        return with_gradient_of(ascent, output["loss"])
+
+    def _skip_batch(self, second: SecondPass, trainer: Trainer) -> None:
+        """No backward pass follows, but Lightning still steps with the earlier micro-batches."""
+        waiting = second.forget_last()
+        if not _last(trainer):
+            return
+        if self.sharpness.scope == "micro_batch" and trainer.accumulate_grad_batches > 1:
+            raise InputError(
+                "training_step returned None for the last micro-batch of a step, which "
+                'scope="micro_batch" needs to finish it. Return a loss, or use the default scope.'
+            )
+        if waiting:
+            self.on_after_backward(trainer, trainer.lightning_module)
+
+
+def _parts(output: Any) -> Mapping[str, Any]:
+    if not (isinstance(output, Mapping) and {"loss", "logits", "targets"} <= output.keys()):
+        raise InputError(
+            "BiSAM needs the logits and the targets. End training_step with "
+            'return {"loss": loss, "logits": logits, "targets": targets}.'
+        )
+    if not output["logits"].requires_grad:
+        raise InputError('BiSAM back-propagates through "logits"; return them without detach().')
+    return output
+
+
+def _last(trainer: Trainer) -> bool:
+    return not trainer.fit_loop._should_accumulate()
+
+
+def _scaler(trainer: Trainer) -> Any:
+    return getattr(trainer.precision_plugin, "scaler", None)
+
+
+def _ignore(*_args: Any, **_kwargs: Any) -> None:
+    """Stand in for `log`."""
+
+
+@contextmanager
+def _held(metrics: list[Metric]) -> Iterator[None]:
+    """Let torchmetrics update copies of their states, which are attributes and not buffers."""
+    saved = [dict(vars(metric)) for metric in metrics]
+    for metric in metrics:
+        for name, state in metric.metric_state.items():
+            setattr(metric, name, state.clone() if isinstance(state, Tensor) else copy.copy(state))
+    try:
+        yield
+    finally:
+        for metric, attributes in zip(metrics, saved, strict=True):
+            vars(metric).update(attributes)

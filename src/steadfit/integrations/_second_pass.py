@@ -1,0 +1,94 @@
+"""What both integrations share.
+
+The framework keeps its loop and its optimiser, and its own pass is SAM's first. We repeat that
+pass at the perturbed weights and leave the result in the gradients, so step counts, clipping,
+loss scaling, schedulers and checkpoints need no change.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from steadfit._errors import InputError
+from steadfit.sharpness import SAM, Sharpness
+from steadfit.sharpness._passes import Passes
+from steadfit.sharpness._replay import RandomState
+from steadfit.sharpness._settings import NO_ROW_LOSSES
+
+
+class SecondPass:
+    """Remembers a step's micro-batches, and repeats them when their first pass is complete."""
+
+    def __init__(self, base: Optimizer, model: nn.Module, settings: Sharpness) -> None:
+        if isinstance(base, SAM):
+            raise InputError(
+                "The optimiser is already a SAM, so it would be applied twice. Give the framework "
+                "the plain optimiser."
+            )
+        self.passes = Passes(base, model, settings, seed=0)
+        self._repeats: list[tuple[RandomState, Callable[[], object]]] = []
+
+    @property
+    def wants_ascent_loss(self) -> bool:
+        return self.passes.settings.ascent is not None and not self.passes.single
+
+    def first(self, repeat: Callable[[], object]) -> AbstractContextManager:
+        """Enclose a micro-batch's forward pass; `repeat` makes it again, with its backward pass."""
+        self._repeats.append((self.passes.random_state(), repeat))
+        return self.passes.replicas.local(not self.passes.single)
+
+    def forget_last(self) -> bool:
+        """Drop a micro-batch that gave no loss, and tell whether earlier ones are waiting."""
+        self._repeats.pop()
+        return bool(self._repeats)
+
+    def after_backward(self, *, last: bool, scaled: bool) -> None:
+        """Make the second pass if it is due; `scaled` says that a GradScaler is in use."""
+        passes = self.passes
+        if not last and passes.settings.scope != "micro_batch":
+            return
+        repeats, self._repeats = self._repeats, []
+        with passes.second(more=not last) as needed:
+            for position, (random, repeat) in enumerate(repeats if needed else (), start=1):
+                with random.replayed(), passes.replicas.local(position < len(repeats)):
+                    repeat()
+        # A scaler must see a bad gradient to back off. Otherwise, optimisers skip absent ones.
+        if last and not passes.settle(warn=not scaled) and not scaled:
+            passes.weights.set_gradient({})
+
+
+def checked(sharpness: Sharpness | None) -> Sharpness:
+    sharpness = Sharpness() if sharpness is None else sharpness
+    if not isinstance(sharpness, Sharpness):
+        raise InputError(f"sharpness must be like Sharpness(rho=0.05), got {sharpness!r}.")
+    if sharpness.row_share < 1:
+        raise InputError(NO_ROW_LOSSES)
+    return sharpness
+
+
+def with_gradient_of(ascent: Tensor, loss: Tensor) -> Tensor:
+    """Give a tensor that reads as the training loss but back-propagates the ascent loss."""
+    return loss.detach() + (ascent - ascent.detach())
+
+
+def spare(batch: Any) -> Any:
+    """Copy a batch's container, because training steps often pop its labels."""
+    return copy.copy(batch) if isinstance(batch, Mapping | list) else batch
+
+
+@contextmanager
+def shadowed(owner: object, name: str, method: Callable[..., Any]) -> Iterator[None]:
+    """Replace a method on one object, whichever subclass defined it."""
+    attributes = vars(owner)
+    previous = attributes.get(name)
+    attributes[name] = method
+    try:
+        yield
+    finally:
+        del attributes[name]
+        if previous is not None:
+            attributes[name] = previous
