@@ -45,12 +45,12 @@ class _Counted(io.RawIOBase):
 
 
 def _unpacked(stream: io.BufferedReader) -> io.BufferedReader:
-    for magic, unpack in _UNPACKERS.items():
-        if re.match(magic, stream.peek()):
-            packed = _Counted(stream)
-            raw = _Counted(unpack(packed), lambda size: _limits.check_unpacked(size, packed.count))
-            return io.BufferedReader(raw, _BLOCK)
-    return stream
+    unpack = next((u for magic, u in _UNPACKERS.items() if re.match(magic, stream.peek())), None)
+    if unpack is None:
+        return stream
+    packed = _Counted(stream)
+    unpacked = _Counted(unpack(packed), lambda size: _limits.check_unpacked(size, packed.count))
+    return io.BufferedReader(unpacked, _BLOCK)
 
 
 def seekable(stream: IO[bytes]) -> IO[bytes]:
@@ -127,7 +127,7 @@ def _encoding_shown(head: bytes) -> str:
         return "utf-16-le"
     if re.match(rb"(?:\0[^\0]){4}", head):
         return "utf-16-be"
-    if b"\0" in head[:512]:
+    if len(re.findall(rb"[\0-\x08]", head[:512])) > 4:
         raise InputError(
             "The file is not a table that steadfit can read. "
             "Save it as CSV, Parquet, Excel or JSON Lines."

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 # "None" is absent: in a column of categories it is usually an answer, not a gap.
 MISSING_MARKS = frozenset(
-    ["", "?", "-", "--", "---", ".", "..", "\N{EN DASH}", "\N{EM DASH}", "\\n"]
-    + ["na", "n/a", "n.a.", "nan", "nat", "null", "(null)", "<na>", "(blank)"]
-    + ["#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
+    {"", "?", "-", "--", "---", ".", "..", "\N{EN DASH}", "\N{EM DASH}", "\\n"}
+    | {"na", "n/a", "n.a.", "nan", "nat", "null", "(null)", "<na>", "(blank)"}
+    | {"#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
-_PADDING = " \t\r\n\v\f\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+_PADDING = "\0 \t\r\n\v\f\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 
 def clean(text: str) -> str:
@@ -89,5 +89,5 @@ def spread(values: np.ndarray, codes: np.ndarray, missing: float | str) -> np.nd
 
 def sample(column: pd.Series, size: int) -> pd.Series:
     """At most `size` filled cells, evenly spaced."""
-    filled = column.dropna()
+    filled = column.dropna() if column.hasnans else column
     return filled.iloc[:: -(-len(filled) // size) or 1]

@@ -4,28 +4,32 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_datetime64_any_dtype
 
 from steadfit._errors import InputError
-from steadfit.data._cells import cell_text, distinct, spread
+from steadfit.data._cells import as_text, cell_text, distinct, spread
 from steadfit.data._dates import DATE_ORDERS, calendar, needing_order, parse_dates, seconds
 from steadfit.data._dialect import Dialect
 from steadfit.data._encoded import Problems, tally
 from steadfit.data._numbers import (
+    AMBIGUOUS,
     BOOLEANS,
     GAP_WORDS,
+    decimal_shown,
     first_ambiguous,
     parse_number,
     parse_numbers,
     plain_numbers,
+    without_unit,
 )
 
 Kind = Literal["number", "boolean", "date", "category", "text", "image"]
 CALENDAR_PARTS = ("month", "weekday", "hour")
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "\'\'\"\"--")
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Column:
         levels: The categories that have a code of their own.
         rare: The categories that share the last code.
         parts: The calendar features given beside a date.
+        unit: What the cells have after the number, such as "kg".
         decimal_comma: Whether the training file used it; counts where a later file does not show.
         date_order: Likewise, the order of the training file's dates.
     """
@@ -47,6 +52,7 @@ class Column:
     levels: tuple[str, ...] = ()
     rare: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()
+    unit: str = ""
     decimal_comma: bool = False
     date_order: str | None = None
 
@@ -89,36 +95,43 @@ def _read_numbers(
 ) -> np.ndarray:
     if (values := typed_numbers(cells)) is not None:
         return values
-    mark = dialect.decimal(column.name) or ("," if column.decimal_comma else None)
-    is_text = isinstance(cells.dtype, pd.StringDtype)
-    if mark == "." and is_text and (values := plain_numbers(cells)) is not None:
+    if cells.dtype == object:  # What is a number already owes nothing to the decimal mark.
+        typed = np.array([isinstance(cell, Real) for cell in cells], bool)
+        values = np.empty(len(cells))
+        values[typed] = cells[typed].to_numpy(float)
+        values[~typed] = _read_numbers(column, as_text(cells[~typed]), dialect, problems)
         return values
-    codes, texts = distinct(cells)
-    if mark is None and (example := first_ambiguous(texts)):
+    points = dialect.reads_points(column.name) and not column.decimal_comma
+    if points and (values := plain_numbers(cells)) is not None:
+        return values
+    codes, written = distinct(cells)
+    texts = without_unit(written, column.unit)
+    mark = dialect.decimal(column.name) or ("," if column.decimal_comma else None)
+    if mark is None and (example := first_ambiguous(texts)) and not (mark := decimal_shown(texts)):
         if dialect.separator == ";" or (dialect.separator and "," in example):
             raise InputError(
                 f"{_place(cells, codes, texts, example)} holds {example!r}, and nothing in the "
                 "file shows whether that is a decimal mark or a thousands mark. "
                 "Pass --decimal point or --decimal comma."
             )
-        if "," in example:
-            problems[column.name, "had a comma read as a thousands mark", example] += int(
-                cells.astype("str").str.contains(",").sum()
-            )
+        fault = "had a comma read as a thousands mark (--decimal overrides this)"
+        grouped = texts.str.fullmatch(AMBIGUOUS) & texts.str.contains(",")
+        problems.update(_count(column, fault, codes, written, grouped.to_numpy()))
     values = parse_numbers(texts, mark or ".")
-    if column.kind == "boolean" or texts.str.lower().isin(["true", "false"]).any():
-        answers = texts.str.lower().map(BOOLEANS).to_numpy(float)
-        values = np.where(np.isnan(values), answers, values)
-    expected = "yes or no" if column.kind == "boolean" else "number"
-    fault = f"held no {expected} and counted as missing"
-    problems.update(_count(column, fault, codes, texts, _unread(values, texts)))
+    answers = BOOLEANS if column.kind == "boolean" else {"true": 1.0, "false": 0.0}
+    unread = np.isnan(values)
+    values[unread] = [answers.get(text.lower(), np.nan) for text in texts[unread].tolist()]
+    fault = (
+        f"held no {'yes or no' if column.kind == 'boolean' else 'number'} and counted as missing"
+    )
+    problems.update(_count(column, fault, codes, written, _unread(values, texts)))
     return spread(values, codes, np.nan)
 
 
 def _read_dates(
     column: Column, cells: pd.Series, dialect: Dialect, problems: Problems
 ) -> np.ndarray:
-    if is_datetime64_any_dtype(cells.dtype) and not isinstance(cells.dtype, pd.ArrowDtype):
+    if cells.dtype.kind == "M" and not isinstance(cells.dtype, pd.ArrowDtype):
         return seconds(cells)
     codes, texts = distinct(cells)
     order = dialect.date_order(column.name)
@@ -157,8 +170,8 @@ def _count(
 
 
 def level(text: str) -> str:
-    """The name of a category: accents composed and spaces single."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
+    """A category or text with composed accents, single spaces and straight quotes and dashes."""
+    return unicodedata.normalize("NFC", " ".join(text.split())).translate(_STRAIGHT)
 
 
 def _loosely(name: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 DATE_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+DAY_AND_MONTH = r"[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.] ?[0-9]{2}"
 
 _MONTH_NAMES = "january february march april may june july august september october november "
 _MONTHS = {
@@ -69,7 +70,7 @@ def parse_dates(texts: pd.Series, order: str) -> np.ndarray:
 
 def needing_order(texts: pd.Series) -> pd.Series:
     """The cells that give the day and the month as numbers, and do not start with the century."""
-    return texts[texts.str.match(r"[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.] ?[0-9]{2}")]
+    return texts[texts.str.match(DAY_AND_MONTH)]
 
 
 def order_shown(texts: pd.Series) -> str | None:

@@ -4,6 +4,8 @@ Readers leave text as text, since only a fitted model knows that `01` is a code.
 takes to read a cell travels in `frame.attrs`, which pandas keeps when rows or columns are picked.
 """
 
+import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,17 @@ import pandas as pd
 
 from steadfit._errors import listing
 from steadfit.data._cells import as_text, distinct, sample
-from steadfit.data._dates import DATE_ORDERS, needing_order, order_shown
-from steadfit.data._numbers import decimal_shown, first_ambiguous
+from steadfit.data._dates import DATE_ORDERS, DAY_AND_MONTH, order_shown
+from steadfit.data._numbers import decimal_shown, first_ambiguous, shared_unit, without_unit
 from steadfit.data._options import ReadOptions
 
 _KEY = "steadfit"
 _MARKS = {"point": ".", "comma": ","}
 _SAMPLE = 200
+# Quick looks at a sample, one cell to a line, which settle most columns.
+_DAY_AND_MONTH = re.compile(f"^{DAY_AND_MONTH}", re.MULTILINE)
+_MARKED = re.compile(r"[0-9][.,][0-9]")
+_FRACTION = re.compile(r"^-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))$", re.MULTILINE)
 
 
 @dataclass
@@ -46,11 +52,20 @@ class Dialect:
         """Let the dialect travel with the frame."""
         frame.attrs[_KEY] = self
 
+    def path(self, cell: str) -> str:
+        """Where the file that a cell names is, whichever slashes it is written with."""
+        return os.path.join(self.folder, cell.replace("\\", "/"))
+
     def decimal(self, name: str) -> str | None:
         """A column's decimal mark: as told, as it shows, or as the rest of the file does."""
         if self.options.decimal:
             return _MARKS[self.options.decimal]
         return _own_or_shared(self.decimals, name) or ("." if self.separator == "," else None)
+
+    def reads_points(self, name: str) -> bool:
+        """Whether `1.234` in this column is surely a little over one."""
+        mark = self.decimal(name)
+        return mark == "." or (mark is None and self.separator != ";")
 
     def date_order(self, name: str) -> str | None:
         """A column's date order: as told, as it shows, or as the rest of the file does."""
@@ -62,20 +77,24 @@ class Dialect:
         for name, dtype in frame.dtypes.items():
             if dtype.kind != "O" or name in self.decimals or name in self.date_orders:
                 continue
-            texts = as_text(sample(frame[name], _SAMPLE))
-            if 2 * len(needing_order(texts)) > len(texts):
+            cells = sample(frame[name], _SAMPLE)
+            joined = "\n".join(cell for cell in cells.tolist() if isinstance(cell, str))
+            if _DAY_AND_MONTH.search(joined):
                 notes += self._learn_order(name, frame[name])
-            elif self.options.decimal is None and texts.str.contains("[0-9][.,][0-9]").any():
-                example = first_ambiguous(texts)
-                mark = decimal_shown(texts)
-                if example and not mark:
-                    mark = decimal_shown(distinct(frame[name])[1])
-                if mark:
-                    self.decimals[name] = mark
-                if mark == ",":
-                    commas.append(name)
-                elif example:
-                    grouped.append((name, example))
+            if self.options.decimal or not _MARKED.search(joined):
+                continue
+            if "," not in joined and _FRACTION.search(joined):
+                self.decimals[name] = "."
+                continue
+            texts = as_text(cells)
+            texts = without_unit(texts, shared_unit(texts))
+            mark, example = decimal_shown(texts), first_ambiguous(texts)
+            if mark:
+                self.decimals[name] = mark
+            if mark == ",":
+                commas.append(name)
+            elif example:
+                grouped.append((name, example))
         if commas:
             notes.append(
                 f"Read the comma as the decimal mark in {listing(commas, most=4)} "

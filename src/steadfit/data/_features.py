@@ -1,6 +1,5 @@
 """Column types, decided once, and the encoding of any frame by them."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -131,11 +130,8 @@ class Features:
         """A text or image column as its encoder takes it: texts or paths, "" where missing."""
         frame = _select(frame, [name])
         codes, texts = distinct(frame[name])
-        if name in self.image_columns:
-            folder = dialect_of(frame).folder
-            values = [os.path.join(folder, path.replace("\\", "/")) for path in texts.tolist()]
-        else:
-            values = [level(text) for text in texts.tolist()]
+        read = dialect_of(frame).path if name in self.image_columns else level
+        values = [read(text) for text in texts.tolist()]
         return spread(np.array(values, object), codes, "").tolist()
 
     def _numbers(self, frame: pd.DataFrame, dialect: Dialect, problems: Problems) -> np.ndarray:
@@ -240,6 +236,8 @@ def _choose_encoders(
         elif kind == "text" and (name == "none" or (name is None and not is_installed(kind))):
             offer = "" if name else f" A sentence encoder comes with {how_to_install(kind)}."
             notes.append(f"Read {listing(names)} as free text, through n-grams.{offer}")
+        elif name == "none":
+            raise InputError(f"Images need an encoder. To do without them, --ignore {names[0]!r}.")
         else:
             require_extra(kind)
             from steadfit.data._encoders import pin_encoder

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, dropwhile
 
 import numpy as np
@@ -30,11 +30,10 @@ class _Oddities:
         self.counts: Counter[str] = Counter()
         self.rows: dict[str, list[int]] = {}
 
-    def add(self, kind: str, *numbers: int) -> None:
-        for number in numbers:
-            self.counts[kind] += 1
-            if self.counts[kind] <= 5:
-                self.rows.setdefault(kind, []).append(number)
+    def add(self, kind: str, numbers: Sequence[int]) -> None:
+        if numbers:
+            self.counts[kind] += len(numbers)
+            self.rows[kind] = [*self.rows.get(kind, []), *numbers[:5]][:5]
 
     def notes(self) -> list[str]:
         return [
@@ -93,16 +92,16 @@ def _data_rows(records: Iterator[Record], layout: Layout, odd: _Oddities) -> Ite
         filled = cells if plain else _without_trailing_blanks([clean(cell) for cell in cells])
         if not filled:
             continue
-        odd.add(_BLANK, *range(previous + 1, number))
+        odd.add(_BLANK, range(previous + 1, number))
         set_apart, previous = number > previous + 1, number
         if filled == header:
-            odd.add(_HEADER, number)
-            odd.add(_REMARK, *(row for row, _ in waiting))
+            odd.add(_HEADER, [number])
+            odd.add(_REMARK, [row for row, _ in waiting])
             waiting.clear()
             continue
-        lone = len(filled) - filled.count("") == 1 and re.search(r"[^\W\d]", filled[-1])
+        lone = len(filled) - filled.count("") == 1 and re.search(r"[^-+\d\s.,]", filled[-1])
         if lone and layout.filled > 2 and len(cells) == 1:
-            odd.add(_REMARK, number)
+            odd.add(_REMARK, [number])
         elif len(waiting) < 20 and (
             (lone and (layout.filled > 2 or (layout.filled == 2 and (set_apart or waiting))))
             or (not plain and width > 1 and _TOTAL.fullmatch(first))
@@ -112,7 +111,7 @@ def _data_rows(records: Iterator[Record], layout: Layout, odd: _Oddities) -> Ite
             for record in (*waiting, (number, cells)):
                 yield record if len(record[1]) == width else _fit(record, width, odd)
             waiting.clear()
-    odd.add(_REMARK, *(row for row, _ in waiting))
+    odd.add(_REMARK, [row for row, _ in waiting])
 
 
 def _without_trailing_blanks(cells: list[str]) -> list[str]:
@@ -131,7 +130,7 @@ def _fit(record: Record, width: int, odd: _Oddities) -> Record:
             "or pass --separator or --header-row."
         )
     if len(cells) < width:
-        odd.add(_SHORT, number)
+        odd.add(_SHORT, [number])
     return number, cells[:width] + [""] * (width - len(cells))
 
 

@@ -9,7 +9,7 @@ from steadfit._errors import InputError
 from steadfit.data._cells import MISSING_MARKS, clean, tidy_name
 from steadfit.data._delimited import Record
 from steadfit.data._limits import check_columns
-from steadfit.data._numbers import parse_number
+from steadfit.data._numbers import GAP_WORDS, parse_number
 from steadfit.data._options import ReadOptions
 
 
@@ -74,7 +74,11 @@ def find_layout(
             f"Row {head[top][0]} has {len(first)} column names, but the rows below have {usual} "
             "cells. Add the names, or pass --header-row, --no-header or --separator."
         )
-    return Layout(_names(cells, notes), first, head[top][0] + 1, len(dense))
+    start = head[top][0] + 1
+    if len(below) > 3 and _holds_units(below[0], below[1:]):
+        notes.append(f"Skipped row {head[top + 1][0]}, which holds units or more column names.")
+        start = head[top + 1][0] + 1
+    return Layout(_names(cells, notes), first, start, len(dense))
 
 
 def _all_differ(cells: list[str]) -> bool:
@@ -107,10 +111,10 @@ def _looks_like_data(row: list[str], below: list[list[str]]) -> bool:
     numbers = [parse_number(cell, ".") for cell in row if _is_number(cell)]
     if len(numbers) > 2 and numbers == [numbers[0] + step for step in range(len(numbers))]:
         return False  # Columns called 0, 1, 2 or 2021, 2022, 2023.
+    below = [other for other in below if other != row]  # A header may be repeated.
     alike = 0
     for column, cell in enumerate(row[:50]):
-        others = [other[column] for other in below if column < len(other) and other != row]
-        others = [other for other in others if other.lower() not in MISSING_MARKS]
+        others = _column(below, column)
         if cell.lower() in MISSING_MARKS or not others:
             continue
         if 2 * sum(map(_is_number, others)) > len(others):
@@ -122,6 +126,27 @@ def _looks_like_data(row: list[str], below: list[list[str]]) -> bool:
         elif 4 * len(set(others)) <= len(others):
             return False
     return 2 * alike >= len(row[:50])
+
+
+def _holds_units(row: list[str], below: list[list[str]]) -> bool:
+    """Whether the row has words above numbers, and nothing that could be data."""
+    above_numbers = above_text = 0
+    for column, cell in enumerate(row[:50]):
+        others = _column(below[:20], column)
+        if cell.lower() in MISSING_MARKS or cell.lower() in GAP_WORDS or not others:
+            continue
+        if _is_number(cell) or cell in others:
+            return False
+        if all(map(_is_number, others)):
+            above_numbers += 1
+        else:
+            above_text += 1
+    return above_numbers > (1 if above_text else 0)
+
+
+def _column(rows: list[list[str]], column: int) -> list[str]:
+    cells = (row[column] for row in rows if column < len(row))
+    return [cell for cell in cells if cell.lower() not in MISSING_MARKS]
 
 
 def _names(cells: list[str], notes: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Deciding what a column holds, or why it is of no use."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import replace
@@ -9,10 +10,17 @@ import pandas as pd
 
 from steadfit.data._cells import distinct, sample
 from steadfit.data._columns import CALENDAR_PARTS, Column, encode_numbers, level, typed_numbers
-from steadfit.data._dates import parse_dates
+from steadfit.data._dates import DATE_ORDERS, parse_dates
 from steadfit.data._dialect import Dialect
 from steadfit.data._images import IMAGE_SUFFIXES
-from steadfit.data._numbers import BOOLEANS, GAP_WORDS, parse_numbers
+from steadfit.data._numbers import (
+    BOOLEANS,
+    GAP_WORDS,
+    parse_numbers,
+    plain_numbers,
+    shared_unit,
+    without_unit,
+)
 
 EMPTY = "empty"
 CONSTANT = "the same in every row"
@@ -41,6 +49,14 @@ def infer_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
         return _useless(name, values) or column
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return _text_column(name, cells)
+    values = plain_numbers(cells) if dialect.reads_points(name) else None
+    if values is not None and not cells.iloc[:_SAMPLE].str.match("0[0-9]").any():
+        return _useless(name, values) or Column(name, "number")
+    return _written_column(name, cells, dialect)
+
+
+def _written_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
+    """Try each reading on a sample of the cells."""
     codes, texts = distinct(sample(cells, _SAMPLE))
     if len(texts) < 2:
         codes, texts = distinct(cells)
@@ -53,14 +69,17 @@ def infer_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
 
     if _are_answers(texts) and _are_answers(distinct(cells)[1]):
         return _number_column(Column(name, "boolean"), cells, dialect)
-    if mostly(~np.isnan(parse_numbers(texts, "."))) and not _are_codes(texts, len(codes)):
-        comma = dialect.decimal(name) == ","
-        return _number_column(Column(name, "number", decimal_comma=comma), cells, dialect)
-    if mostly(~np.isnan(parse_dates(texts, dialect.date_order(name) or "dmy"))):
+    unit = shared_unit(texts)
+    numeric = ~np.isnan(parse_numbers(without_unit(texts, unit), "."))
+    if mostly(numeric) and not _are_codes(texts, numeric, len(codes)):
+        column = Column(name, "number", unit=unit, decimal_comma=dialect.decimal(name) == ",")
+        return _number_column(column, cells, dialect)
+    if any(mostly(~np.isnan(parse_dates(texts, order))) for order in DATE_ORDERS):
         return _date_column(name, cells, dialect)
-    paths = texts.str.lower().str.endswith(IMAGE_SUFFIXES) & ~texts.str.contains("://")
-    if mostly(paths.to_numpy()):
-        return Column(name, "image")
+    if mostly(texts.str.lower().str.endswith(IMAGE_SUFFIXES).to_numpy()):
+        if any(os.path.isfile(dialect.path(text)) for text in texts.tolist()):
+            return Column(name, "image")
+        return f"names images that were not found, such as {dialect.path(texts[0])}"
     return _text_column(name, cells)
 
 
@@ -73,12 +92,12 @@ def _are_answers(texts: pd.Series) -> bool:
     return sorted(value for value, _ in spellings) == [0, 1]
 
 
-def _are_codes(texts: pd.Series, rows: int) -> bool:
-    """Whether whole numbers are padded with zeros and recur, as postcodes do."""
-    repeated = len(texts) <= max(rows / 2, _FEW_ROWS)
-    return (
-        repeated and texts.str.fullmatch("0[0-9]+").any() and not texts.str.contains("[.,]").any()
-    )
+def _are_codes(texts: pd.Series, numeric: np.ndarray, rows: int) -> bool:
+    """Whether recurring whole numbers are names: padded with zeros, or beside the likes of `3+`."""
+    if len(texts) > max(rows / 2, _FEW_ROWS) or texts.str.contains("[0-9][.,][0-9]").any():
+        return False
+    graded = texts[~numeric].str.fullmatch(r"[<>]=? ?[0-9]+|[0-9]+ ?\+").any()
+    return bool(texts.str.fullmatch("0[0-9]+").any() or (graded and len(texts) <= 12))
 
 
 def _number_column(column: Column, cells: pd.Series, dialect: Dialect) -> Column | str:

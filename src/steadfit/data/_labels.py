@@ -1,5 +1,6 @@
 """Signs that the target is not what the user thinks it is."""
 
+import unicodedata
 from collections import Counter
 from typing import Any
 
@@ -8,10 +9,10 @@ import pandas as pd
 
 from steadfit._errors import InputError, listing
 from steadfit.data._cells import as_text, distinct, spread
-from steadfit.data._columns import encode_numbers, level, typed_numbers
+from steadfit.data._columns import encode_numbers, typed_numbers
 from steadfit.data._dialect import Dialect, dialect_of
 from steadfit.data._inference import infer_column
-from steadfit.data._numbers import parse_numbers
+from steadfit.data._numbers import parse_numbers, plain_numbers
 
 _ROWS = 2000
 _LEAST_ROWS = 30
@@ -50,10 +51,11 @@ def label_notes(frame: pd.DataFrame, labels: Any) -> list[str]:
     texts = _label_texts(labels)
     spellings: dict[str, list[str]] = {}
     for label in texts.dropna().unique().tolist():
-        spellings.setdefault("".join(level(label).casefold().split()), []).append(label)
+        key = "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        spellings.setdefault(key, []).append(label)
     notes = [
-        f"The labels {listing(sorted(group))} differ only by case or spacing, and count as "
-        "different classes. If they are one class, spell them alike."
+        f"The labels {listing(sorted(group))} differ only by case, spacing or a final dot, and "
+        "count as different classes. If they are one class, spell them alike."
         for group in spellings.values()
         if len(group) > 1
     ]
@@ -85,8 +87,9 @@ def label_notes(frame: pd.DataFrame, labels: Any) -> list[str]:
 
 def _values(name: str, cells: pd.Series, dialect: Dialect) -> np.ndarray:
     """A column as floats if it has an order, and else as integer codes."""
-    if (values := typed_numbers(cells)) is not None:
-        return values
+    for read in (typed_numbers, plain_numbers):
+        if (values := read(cells)) is not None:
+            return values
     try:
         column = infer_column(name, cells, dialect)
         if not isinstance(column, str) and column.number_names:

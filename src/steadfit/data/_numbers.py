@@ -23,7 +23,7 @@ PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 AMBIGUOUS = r"[^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*"
 _CURRENCY = r"(?:[$€£¥₹₩₽₺]|R\$|US\$|USD|EUR|GBP|CHF|kr\.?|zł)"
 _DRESSED = re.compile(
-    rf"(?P<before>[-+]?) ?{_CURRENCY}? ?(?P<sign>[-+]?)(?P<digits>[0-9.,][0-9.,' ]*?)"
+    rf"(?P<before>[-+]?) ?{_CURRENCY}? ?(?P<sign>[-+]?)(?P<digits>[0-9.,][0-9., ]*?)"
     rf"(?P<power>[eE][-+]?[0-9]{{1,3}})? ?(?:(?P<percent>%)|{_CURRENCY})?(?P<after>-?)"
 )
 _GROUPED = r"[1-9][0-9]{{0,2}}(?:[{0}][0-9]{{2}})*(?:[{0}][0-9]{{3}})+"
@@ -32,7 +32,11 @@ _FORMS = {
     ",": re.compile(rf"(?:[0-9]*|{_GROUPED.format('. ')})(?:,[0-9]+)?"),
 }
 _CLOCK = re.compile(r"([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?: ?([AaPp])[Mm])?")
-_LOOKALIKES = str.maketrans("\u2212\u2013\xa0\u2009\u202f\u2019'", "--     ")
+_LOOKALIKES = str.maketrans("\u2212\u2013\xa0\u2009\u202f\u2019'", "--     ") | {
+    0xFEE0 + code: code
+    for code in range(0x21, 0x7F)  # Full-width forms.
+}
+_WITH_UNIT = re.compile(r"(.*[0-9])\s*((?:°|[^\W\d_])[^\s0-9]{0,9})")
 
 
 def _readings(text: str) -> dict[str, float]:
@@ -83,10 +87,23 @@ def parse_numbers(texts: pd.Series, decimal: str) -> np.ndarray:
 
 def plain_numbers(column: pd.Series) -> np.ndarray | None:
     """The fast path: a text column in which every cell is a number as Python writes it."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        return None
     try:
         return np.asarray(pc.cast(pa.array(column), pa.float64()))
     except pa.ArrowInvalid:
         return None
+
+
+def shared_unit(texts: pd.Series) -> str:
+    """The unit, such as `kg`, if many different numbers carry it and none carries another."""
+    units = [match[2] for text in texts.tolist() if (match := _WITH_UNIT.fullmatch(text))]
+    return units[0] if len(units) >= max(10, len(texts) / 2) and len(set(units)) == 1 else ""
+
+
+def without_unit(texts: pd.Series, unit: str) -> pd.Series:
+    """Take the unit off the cells that have it."""
+    return texts.str.removesuffix(unit).str.rstrip() if unit else texts
 
 
 def decimal_shown(texts: pd.Series) -> str | None:

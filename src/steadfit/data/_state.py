@@ -60,6 +60,7 @@ def _column(**entry: Any) -> Column:
     categories = column.levels + column.rare
     _expect(
         isinstance(column.name, str)
+        and isinstance(column.unit, str)
         and column.kind in get_args(Kind)
         and bool(categories) == (column.kind == "category")
         and len(categories) == len(set(categories))

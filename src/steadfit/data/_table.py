@@ -20,6 +20,8 @@ from steadfit.data._options import ReadOptions
 from steadfit.data._records import read_json, read_parquet
 from steadfit.data._workbook import read_workbook
 
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]')
+
 
 class Table(NamedTuple):
     """Rows of a file.
@@ -76,7 +78,7 @@ def _pieces(
     empty = True
     for frame in _read(source, dialect, verbatim, notes):
         for name in frame.columns.intersection(list(verbatim)):
-            frame[name] = as_text(frame[name])
+            frame[name] = as_text(frame[name]).str.normalize("NFC")
         if not frame.empty:
             empty = False
             yield frame
@@ -88,7 +90,7 @@ def _pieces(
 def _read(
     source: Path, dialect: Dialect, expected: Collection[str], notes: list[str]
 ) -> Iterator[pd.DataFrame]:
-    """Tell the format from the content, since names lie and a pipe has none."""
+    """Tell the format from the content where possible, since a pipe has no name."""
     options = dialect.options
     if str(source) != "-" and source.is_dir():
         dialect.folder = source.absolute()
@@ -106,7 +108,10 @@ def _read(
             lines = read_lines(stream, options.encoding, notes)
             top = list(islice(lines, 3))
             lines = chain(top, lines)
-            if not options.separator and re.match(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]', "".join(top)):
+            named = {".json", ".jsonl", ".ndjson"} & {
+                suffix.lower() for suffix in source.suffixes[-2:]
+            }
+            if top and not options.separator and (named or _JSON_START.match("".join(top))):
                 yield from read_json(lines)
             else:
                 dialect.separator, rows = split_lines(whole_lines(lines), options.delimiter, notes)
