@@ -84,6 +84,8 @@ class Teaching:
             object.__setattr__(self, "forget", self._checked_forget())
 
     def _checked_forget(self) -> float | tuple[float, ...]:
+        if isinstance(self.forget, str):
+            raise InputError("forget is a number. To estimate it, pass noise='auto' to train.")
         rates = torch.as_tensor(self.forget, dtype=torch.float64)
         if self.method == "decoupling":
             raise InputError("Decoupling selects by disagreement alone. Leave out forget.")

@@ -73,6 +73,11 @@ class Checkpoint:
         return _decode(run["state"], tensors)
 
 
+def check_storable(state: Mapping[str, Any]) -> None:
+    """Refuse, before any training, state that `Checkpoint.save` could not write."""
+    _encode(state, {})
+
+
 def crc32(tensor: Tensor, start: int = 0) -> int:
     """Continue a checksum over the bytes of a tensor."""
     flat = tensor.detach().cpu().reshape(-1).contiguous()

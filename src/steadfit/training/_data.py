@@ -154,7 +154,7 @@ class Reader:
         """Read inputs alone, or a Dataset, whose labels are dropped if it has any."""
         data = data.tensors[0] if type(data) is TensorDataset else data
         if isinstance(data, tuple | Mapping) or hasattr(data, "__array__"):
-            return self._from_tensors(_without_labels(data), name, torch.empty(0), None)
+            return self._from_tensors(_without_labels(data), name, None, None)
 
         def load(row_sets: Sequence[Tensor]) -> Iterator[Batch]:
             for batch in self._loader(data, row_sets):
@@ -164,15 +164,15 @@ class Reader:
         return Rows(load, _places(data, name), torch.empty(0))
 
     def _from_tensors(
-        self, inputs: Any, name: str, targets: Tensor, weights: Tensor | None
+        self, inputs: Any, name: str, targets: Tensor | None, weights: Tensor | None
     ) -> Rows:
         inputs = _as_inputs(inputs, name)
-        given = [*tensors_of(inputs), *(t for t in (targets, weights) if t is not None and len(t))]
-        lengths = [len(part) for part in given]
+        lengths = [len(part) if part.ndim else 0 for part in tensors_of((inputs, targets, weights))]
         if len(set(lengths)) > 1 or not lengths[0]:
             raise InputError(
                 f"The parts of {name} have {lengths} rows. They need the same number, at least 1."
             )
+        targets = torch.empty(0) if targets is None else targets
 
         def load(row_sets: Sequence[Tensor]) -> Iterator[Batch]:
             for rows in row_sets:
@@ -255,6 +255,11 @@ def _as_targets(values: Any, name: str) -> Tensor:
     targets = _as_tensor(values, f"targets of {name}").cpu()
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
     if targets.ndim == 2 and targets.is_floating_point() and (targets >= 0).all():
+        if (off := (targets.sum(1) - 1).abs() > 0.01).any():
+            raise InputError(
+                f"The targets of {name} are read as class probabilities, but some sum to "
+                f"{targets[off][0].sum():g}. Each row has one class, so they must sum to 1."
+            )
         return targets
     if targets.ndim != 1:
         raise InputError(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from steadfit._errors import InputError
-from steadfit.training._data import Part, tensors_of
+from steadfit.training._data import Part
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +44,6 @@ def draw_rows(n_rows: int, sizes: Sequence[int], generator: torch.Generator) -> 
 def joined(labelled: Part, guessed: Part) -> Iterator[Part]:
     """Make one micro-batch of both, so that batch norm sees them together; else leave them two."""
     ours, theirs = labelled.inputs, guessed.inputs
-    if len(tensors_of(ours)) != len(tensors_of(theirs)):
-        raise InputError("unlabelled must have the form of the labelled inputs, with no targets.")
     rows_dim = int(labelled.each)
     if not isinstance(ours, Tensor) or ours.shape[rows_dim + 1 :] != theirs.shape[1:]:
         yield from (labelled, guessed)

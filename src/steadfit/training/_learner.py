@@ -1,5 +1,6 @@
 """One network with all that updates it: optimiser, sharpness step, loss scaler and schedule."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from steadfit._errors import InputError
+from steadfit.geometry import SteepestDescent
 from steadfit.sharpness import SAM, Batch, Sharpness
 from steadfit.sharpness._minimize import FirstPass
 from steadfit.teaching import jocor_loss
@@ -38,6 +41,11 @@ class Learner:
         self.own = slice(None) if peers.stacked else place  # Its part of a tensor over all peers.
         self.agreement = teaching.agreement if teaching and teaching.method == "jocor" else None
         base = settings.optimizer(network.trained())
+        if peers.stacked and peers.count > 1 and _couples_entries(base):
+            raise InputError(
+                f"{type(base).__name__} sizes each entry's step by the other entries, which in a "
+                "stacked model belong to other peers. Pass a list of models instead."
+            )
         self.scheduler = settings.scheduler(base, total_steps) if settings.scheduler else None
         if isinstance(self.scheduler, ReduceLROnPlateau) and settings.validation is None:
             raise InputError("ReduceLROnPlateau follows the validation score. Pass validation=.")
@@ -131,6 +139,13 @@ class Learner:
             everyone[peer] = own_logits
             joint.append(jocor_loss(own_losses[None], torch.stack(everyone), agreement=agreement))
         return torch.stack(joint)
+
+
+def _couples_entries(optimizer: Optimizer) -> bool:
+    if isinstance(optimizer, SteepestDescent):
+        kinds = {(group["weight_norm"], group["normalize"]) for group in optimizer.param_groups}
+        return not kinds <= {(2, False), (math.inf, True)}  # Plain SGD and sign descent.
+    return isinstance(optimizer, torch.optim.Adafactor)
 
 
 def _own_sharpness(sharpness: Sharpness | None, peers: Peers, place: int) -> Sharpness:

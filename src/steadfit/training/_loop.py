@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit._progress import task
 from steadfit.teaching import Selector
-from steadfit.training._checkpoint import Checkpoint
+from steadfit.training._checkpoint import Checkpoint, check_storable
 from steadfit.training._criterion import Criterion
 from steadfit.training._data import Rows, even_batches
 from steadfit.training._fixmatch import FixMatch, draw_rows
@@ -69,9 +69,13 @@ class Run:
             "best": self.best,
             **{f"learner{place}": learner for place, learner in enumerate(self.learners)},
         }
-        for name, part in self.stateful.items() if saved else ():
-            part.load_state_dict(saved[name])
-        world.check_same(len(self.record.history), "epochs in the checkpoint, which all must see")
+        if saved is not None:
+            self._resume(saved)
+        elif self.checkpoint is not None:
+            check_storable(self._state())
+        world.check_same(
+            len(self.record.history), "epochs in the checkpoint. Put it on a disk that all share"
+        )
 
     def finish(self, description: str = "Training") -> Trained:
         """Train the remaining epochs, and leave the best weights in the networks."""
@@ -158,12 +162,24 @@ class Run:
         warnings.warn(f"{problem} The best earlier epoch is kept.", SteadfitWarning, stacklevel=4)
         return True
 
+    def _state(self) -> dict[str, Any]:
+        state = {name: part.state_dict() for name, part in self.stateful.items()}
+        return state | {"noise": self.noise}
+
+    def _resume(self, saved: dict[str, Any]) -> None:
+        if (done := len(saved["record"]["history"])) > self.settings.epochs:
+            raise InputError(
+                f"The checkpoint already has {done} epochs, and epochs={self.settings.epochs}. "
+                "Raise epochs, or name another checkpoint folder."
+            )
+        for name, part in self.stateful.items():
+            part.load_state_dict(saved[name])
+
     def _save(self) -> None:
         if self.checkpoint is None:
             return
         if self.world.rank == 0:
-            state = {name: part.state_dict() for name, part in self.stateful.items()}
-            self.checkpoint.save(state | {"noise": self.noise})
+            self.checkpoint.save(self._state())
         self.world.wait()
 
 

@@ -9,7 +9,8 @@ from steadfit._errors import InputError, SteadfitWarning, listing
 from steadfit.objectives._bind import bind_goal
 from steadfit.objectives._goal import Goal
 from steadfit.teaching._selector import check_peer_count
-from steadfit.training._data import Rows, even_batches, labels_of
+from steadfit.training._checkpoint import crc32
+from steadfit.training._data import Rows, even_batches, labels_of, map_tensors
 from steadfit.training._peers import Peers
 from steadfit.training._settings import Settings
 from steadfit.training._world import World
@@ -25,6 +26,10 @@ def preflight(peers: Peers, data: Rows, settings: Settings, world: World) -> tup
     peers.check(teaching_each_other=settings.teaching_each_other)
     data.check_classes(n_classes, "data")
     _check_sizes(peers, data, n_classes, settings, world)
+    if settings.unlabelled is not None:
+        (extra,) = settings.unlabelled.batches([torch.arange(1)])
+        if map_tensors(Tensor.dim, extra.inputs) != map_tensors(Tensor.dim, sample.inputs):
+            raise InputError("unlabelled must have the form of data's inputs, with no targets.")
     if settings.threat is not None:
         _check_attackable(peers, sample.inputs)
     if settings.balance == "csst" and data.targets.is_floating_point():
@@ -56,6 +61,7 @@ def _check_sizes(
                 f"forget has {len(teaching.forget)} rates for {n_classes} classes. Give one rate, "
                 "or one for each class."
             )
+    world.check_same(crc32(data.targets), "as checksums of the targets. Give each the whole data")
     step = even_batches(data.active, settings.batch_size * settings.accumulate)[-1]
     if len(step) < world.size:
         raise InputError(
