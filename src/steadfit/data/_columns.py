@@ -29,7 +29,7 @@ from steadfit.data._numbers import (
 
 Kind = Literal["number", "boolean", "date", "category", "text", "image"]
 CALENDAR_PARTS = ("month", "weekday", "hour")
-_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "\'\'\"\"--")
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ def embed_column(spec: EncoderSpec, name: str, cells: list[str], problems: Probl
         )
     for path, reason in broken.items():
         fault = f"named an image that counted as missing because {reason}"
-        problems[name, fault, path] += counts[path]
+        problems[name, fault, path if len(path) <= 60 else "..." + path[-57:]] += counts[path]
     return vectors[[slots[cell] for cell in cells]]
 
 

@@ -60,7 +60,7 @@ def describe_problems(problems: Problems) -> list[str]:
         grouped.setdefault((column, fault), Counter())[text] = count
     notes = []
     for (column, fault), texts in grouped.items():
-        examples = listing([text for text, _ in texts.most_common() if text][:10])
+        examples = listing(text for text, _ in texts.most_common() if text)
         cells = "1 cell" if texts.total() == 1 else f"{texts.total():,} cells"
         notes.append(f"In {column!r}, {cells} {fault}: {examples}.")
     return notes

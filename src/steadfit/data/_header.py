@@ -44,7 +44,7 @@ def find_layout(
     rows = [[clean(cell) for cell in cells] for _, cells in head]
     body = rows[len(rows) // 2 :]  # Clear of any title.
     fills = Counter(column for row in body for column, cell in enumerate(row) if cell)
-    dense = sorted(column for column, count in fills.items() if 2 * count > len(body))
+    dense = sorted(column for column, count in fills.items() if 2 * count >= len(body))
     top = 0 if options.header_row else _first_full_row(rows, dense, expected)
     if top:
         title = " ".join(filter(None, rows[0]))[:60]

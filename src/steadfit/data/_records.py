@@ -31,6 +31,8 @@ def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
             flat |= _flatten(value, f"{prefix}{key}.")
         elif isinstance(value, str | list):  # JSON can spell half a character, which Arrow refuses.
             flat[prefix + key] = cell_text(value).encode(errors="replace").decode()
+        elif isinstance(value, int) and abs(value) > 2**53:  # An ID, which a float would round.
+            flat[prefix + key] = str(value)
         else:
             flat[prefix + key] = value
     return flat

@@ -1,0 +1,148 @@
+"""These download all-MiniLM-L6-v2 and dinov2-small, about 90 MB each, on first use."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_model, save_model
+
+from steadfit import InputError, SteadfitWarning
+from steadfit.data import _encoder_spec, _encoders
+from steadfit.data._encoders import frozen_encoder, load_encoder
+from steadfit.data._features import Features, fit_features
+from steadfit.data._table import read_table
+
+TEXTS = [
+    "my card has not arrived yet",
+    "I am still waiting for delivery of the plastic",
+    "what is the exchange rate today",
+    "how many euros do I get for a dollar",
+]
+FRAME = pd.DataFrame({"text": [*TEXTS, None], "x": [1, 2, 3, 5, 8]})
+
+
+@pytest.fixture(scope="module")
+def features():
+    return fit_features(FRAME)
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEADFIT_CACHE", str(tmp_path / ".cache"))
+
+
+@pytest.fixture
+def local(features, tmp_path):
+    spec = features.encoders["text"]
+    frozen_encoder(spec.kind, spec.name, spec.revision).model.save(
+        str(tmp_path / "encoder"), create_model_card=False
+    )
+    return tmp_path / "encoder"
+
+
+def test_text_embeds_as_the_library_does_beside_ngrams_and_numbers(features):
+    spec = features.encoders["text"]
+    encoded = Features.from_state(json.loads(json.dumps(features.to_state()))).transform(FRAME)
+    reference = frozen_encoder(spec.kind, spec.name, spec.revision).model.encode(TEXTS)
+    np.testing.assert_allclose(encoded.embeddings[:4], reference, atol=1e-5)
+    assert not encoded.embeddings[4].any()
+    assert re.fullmatch("[0-9a-f]{40}", spec.revision)
+    assert encoded.ngrams.shape[0] == len(encoded.numbers) == 5
+    assert features.transform(FRAME, embed=False).embeddings.shape == (5, 0)
+
+
+def test_the_cache_spares_the_encoder(features, monkeypatch):
+    first = features.transform(FRAME).embeddings
+    monkeypatch.setattr(_encoders, "frozen_encoder", None)
+    np.testing.assert_array_equal(features.transform(FRAME[::-1]).embeddings, first[::-1])
+
+
+def test_a_damaged_cache_only_warns(features, tmp_path):
+    first = features.transform(FRAME).embeddings
+    next((tmp_path / ".cache").iterdir()).write_bytes(b"not a database" * 100)
+    with pytest.warns(SteadfitWarning, match="not being cached"):
+        np.testing.assert_allclose(features.transform(FRAME).embeddings, first, atol=1e-6)
+
+
+def test_tuned_weights_reload_and_leave_the_frozen_encoder_alone(features, tmp_path):
+    encoder = load_encoder(features.encoders["text"])
+    inputs = encoder.preprocess(features.cells(FRAME, "text"))
+    before = encoder(inputs)
+    before[:, 0].sum().backward()
+    torch.optim.SGD(encoder.parameters(), lr=0.01).step()
+    save_model(encoder, tmp_path / "tuned.safetensors")
+    reloaded = load_encoder(features.encoders["text"])
+    load_model(reloaded, tmp_path / "tuned.safetensors")
+    torch.testing.assert_close(reloaded(inputs), encoder(inputs))
+    assert (reloaded(inputs)[:4, 0] < before[:4, 0]).all()
+    np.testing.assert_allclose(features.transform(FRAME).embeddings, before.detach(), atol=1e-5)
+
+
+def test_a_local_folder_needs_no_network_and_may_not_change(features, local, monkeypatch):
+    expected = features.transform(FRAME).embeddings
+    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("used the network"))
+    offline = fit_features(FRAME, encoder=str(local))
+    np.testing.assert_allclose(offline.transform(FRAME).embeddings, expected, atol=1e-5)
+    (local / "config.json").write_text("{}")
+    with pytest.raises(InputError, match="has changed"):
+        load_encoder(offline.encoders["text"])
+    shutil.rmtree(local)
+    with pytest.raises(InputError, match="does not exist"):
+        load_encoder(offline.encoders["text"])
+
+
+def test_code_in_an_encoder_folder_is_not_run(local, tmp_path):
+    (local / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\nModule = 1\n")
+    modules = json.loads((local / "modules.json").read_text())
+    modules[0]["type"] = "custom.Module"
+    (local / "modules.json").write_text(json.dumps(modules))
+    with pytest.raises(InputError, match="Cannot load the text encoder"):
+        fit_features(FRAME, encoder=str(local))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_without_the_extra_text_uses_ngrams_and_an_encoder_names_the_command(features, monkeypatch):
+    monkeypatch.setattr(_encoder_spec, "find_spec", lambda _: None)
+    core = fit_features(FRAME)
+    assert (core.encoders, core.text_columns) == ({}, ["text"])
+    with pytest.raises(InputError, match=r"\./run install text"):
+        fit_features(FRAME, encoder="some/model")
+    with pytest.raises(InputError, match=r"pip install '\.\[text\]'"):
+        features.transform(FRAME)
+
+
+def test_images_embed_by_content_and_broken_ones_are_listed(write, tmp_path):
+    write(b"not an image", "shots/broken.png")
+    stripes = np.tile(np.repeat(np.uint8([0, 255]), 4), (32, 4))
+    Image.fromarray(stripes).save(tmp_path / "shots/grey.png")
+    Image.fromarray(stripes).convert("RGBA").save(tmp_path / "shots/rgba.png")
+    Image.new("RGB", (40, 30), "red").save(tmp_path / "shots/red.jpg")
+    names = ["grey.png", "rgba.png", "red.jpg", "broken.png", "absent.png"]
+    frame = read_table(write("file\n" + "".join(f"shots\\{name}\n" for name in names))).frame
+    features = fit_features(frame)
+    encoded = features.transform(frame)
+    similarity = encoded.embeddings @ encoded.embeddings[0]
+    np.testing.assert_allclose(similarity[[0, 1, 3, 4]], [1, 1, 0, 0], atol=1e-5)
+    assert 0 < abs(similarity[2]) < 0.8
+    assert features.image_columns == ["file"]
+    assert re.search(r"no such file.*absent\.png.*damaged.*broken\.png", " ".join(encoded.notes))
+
+    encoder = load_encoder(features.encoders["image"])
+    tunable = encoder(encoder.preprocess(features.cells(frame, "file")[2:4]))
+    assert tunable.requires_grad
+    np.testing.assert_allclose(tunable.detach(), encoded.embeddings[2:4], atol=1e-4)
+
+    Image.new("RGB", (40, 30), "red").save(tmp_path / "shots/grey.png")
+    assert features.transform(frame).embeddings[0] @ encoded.embeddings[2] > 0.9
+
+
+@pytest.mark.skipif(not torch.accelerator.is_available(), reason="needs a GPU")
+def test_the_gpu_gives_the_embeddings_of_the_cpu(features):
+    encoder = load_encoder(features.encoders["text"])
+    on_cpu = encoder(encoder.preprocess(TEXTS)).detach()
+    np.testing.assert_allclose(features.transform(FRAME).embeddings[:4], on_cpu, atol=1e-3)

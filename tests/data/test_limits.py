@@ -1,0 +1,82 @@
+import gzip
+import io
+import json
+import subprocess
+import sys
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from steadfit.data import _limits
+from steadfit.data._table import read_table
+
+CAPPED = """
+import json, resource, sys
+import PIL.Image, pyarrow.parquet
+from steadfit import InputError
+from steadfit.data._images import open_image
+from steadfit.data._table import read_table
+
+read_table(sys.argv[1])  # Arrow reserves its address space on first use.
+used = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_DATA, (used + 400 * 2**20,) * 2)
+for path in sys.argv[2:]:
+    try:
+        open_image(path, side=8) if path.endswith(".png") else read_table(path)
+        print(json.dumps("accepted"))
+    except InputError as error:
+        print(json.dumps(str(error)))
+"""
+
+
+def saved(save):
+    output = io.BytesIO()
+    save(output)
+    return output.getvalue()
+
+
+def far_cell(output):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1000000"] = "a", 1
+    book.save(output)
+
+
+def zip_bomb(output):
+    with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("table.csv", b"1,2\n" * 17 * 2**20)
+
+
+def repeated_text(output):
+    cells = pa.DictionaryArray.from_arrays([0] * 10_000, ["x" * 900_000])
+    pq.write_table(pa.table({"a": cells}), output, store_schema=False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
+def test_oversized_input_is_refused_within_a_memory_cap(write):
+    cases = {
+        "bomb.gz": (gzip.compress(b"1,2\n" * 2**18) * 2000, "unpacks to over"),
+        "bomb.zip": (saved(zip_bomb), "unpacks to over"),
+        "wide.csv": ("a," * 5_000_000 + "\n", "columns or more"),
+        "wide.jsonl": (json.dumps({"v": [0] * 30_000}), "columns or more"),
+        "line.csv": ("x" * 17_000_000, "Line 1 has over"),
+        "cell.csv": ("a,b\n1,2\n3," + "x" * 1_100_000, "Row 3 has a cell of over"),
+        "cell.jsonl": (json.dumps({"a": "x" * 1_100_000}), "Row 1 has a cell of over"),
+        "far.xlsx": (saved(far_cell), "1,000,000 rows and 16,384 columns"),
+        "repeats.parquet": (saved(repeated_text), "unpacks to over"),
+        "huge.png": (saved(lambda out: Image.new("1", (10_000,) * 2).save(out, "PNG")), "pixels"),
+    }
+    warm_up = write(pd.DataFrame({"a": ["x"]}).to_parquet(), "small.parquet")
+    paths = [write(content, name) for name, (content, _) in cases.items()]
+    output = subprocess.check_output([sys.executable, "-c", CAPPED, warm_up, *paths], text=True)
+    for line, (_, expected) in zip(output.splitlines(), cases.values(), strict=True):
+        assert expected in json.loads(line)
+
+
+def test_a_cell_just_within_the_limit_is_read(write):
+    frame = read_table(write("a,b\n1," + "x" * _limits.MAX_CELL_CHARACTERS)).frame
+    assert len(frame.loc[2, "b"]) == _limits.MAX_CELL_CHARACTERS
