@@ -1,5 +1,6 @@
 """Ways in which other implementations of SAM go wrong in real training loops."""
 
+import copy
 from dataclasses import asdict
 
 import pytest
@@ -223,6 +224,18 @@ def test_schedulers_reach_the_base_optimiser_without_a_warning(on_base):
     assert (group["lr"], group["betas"][0]) == pytest.approx((0.1, 0.85))
 
 
+def test_hooks_fire_once_and_a_scheduled_optimiser_can_be_copied():
+    opt, calls = sgd(network()), []
+    torch.optim.lr_scheduler.StepLR(opt, 1)
+    opt.register_step_post_hook(lambda *_: calls.append("step"))
+    opt.register_state_dict_pre_hook(lambda _: calls.append("save"))
+    opt.minimize(Batch(*rows()))
+    opt.state_dict()
+    copied = copy.deepcopy(opt)
+    copied.minimize(Batch(*rows()))
+    assert (calls, opt.steps, copied.steps) == (["step", "save"], 1, 2)
+
+
 def test_adadelta_keeps_its_own_rho():
     model = network()
     opt = SAM(torch.optim.Adadelta(model.parameters()), model, rho=0.05)
@@ -302,7 +315,7 @@ def test_the_perturbation_has_length_rho_whatever_the_scale_of_the_loss(scale, r
 
 
 def test_large_tensors_have_the_same_norm():
-    model = nn.ParameterList([torch.zeros(2**20, dtype=torch.float64), torch.zeros(3).double()])
+    model = nn.ParameterList([torch.zeros(2**14, dtype=torch.float64), torch.zeros(3).double()])
     eps = perturbation(sgd(model), lambda: model[0].sum() + 1000 * model[1].sum())
     assert eps.norm().item() == pytest.approx(0.3)
 

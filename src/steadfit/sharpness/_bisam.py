@@ -61,7 +61,7 @@ def bisam_loss(
         tensor(1.6428)
     """
     mus = _check_options(phi, reduction, mu, alpha)
-    logits, targets = _classes_last(logits, targets)
+    logits, targets = _classes_last(widened(logits), targets)
     shape, n_classes = logits.shape[:-1], logits.shape[-1]
     if weight is not None and weight.shape != (n_classes,):
         raise InputError(f"weight needs one entry per class, {n_classes}; got {[*weight.shape]}.")
@@ -79,14 +79,17 @@ def bisam_loss(
     if logits.ndim > 2:
         logits, factors = logits.flatten(0, -2), factors.flatten()
         targets = targets.flatten(0, len(shape) - 1)
-    losses = _row_losses(logits, targets, factors, phi, mus, alpha) * factors
+    if reduction == "mean":
+        factors = factors.to(logits.dtype) / nonzero(counts.sum())
+    losses = _row_losses(logits, targets, factors, phi, mus, alpha)
     if reduction == "none":
-        return losses.view(shape)
-    return losses.sum() if reduction == "sum" else losses.sum() / nonzero(counts.sum())
+        return (losses * factors).view(shape)
+    return losses.dot(factors.to(losses.dtype))
 
 
 def ascent_losses(logits: Tensor, targets: Tensor, weights: Tensor, phi: Phi) -> Tensor:
     """Give unweighted per-row losses for logits of shape `([peers,] batch, classes)`."""
+    logits = widened(logits)
     if logits.ndim < 3:
         logits, targets = _classes_last(logits, targets)
     elif targets.is_floating_point():
@@ -98,6 +101,11 @@ def ascent_losses(logits: Tensor, targets: Tensor, weights: Tensor, phi: Phi) ->
     return _row_losses(logits, targets, weights, phi, _MU, _ALPHA)
 
 
+def widened(logits: Tensor) -> Tensor:
+    """Bring half-precision logits to float32."""
+    return logits if logits.dtype == torch.float64 else logits.float()
+
+
 def nonzero(total: Tensor) -> Tensor:
     """Replace a zero denominator by 1, so that the mean of nothing is 0."""
     return total.masked_fill(total == 0, 1)
@@ -106,7 +114,6 @@ def nonzero(total: Tensor) -> Tensor:
 def _row_losses(
     logits: Tensor, targets: Tensor, weights: Tensor, phi: str, mus: dict[str, float], alpha: float
 ) -> Tensor:
-    logits = logits if logits.dtype == torch.float64 else logits.float()
     if phi != "mix":
         return _expected(logits, targets, phi, mus[phi], alpha)
     mass = targets.sum(-1) if targets.is_floating_point() else 1
@@ -133,7 +140,7 @@ def _bound(logits: Tensor, classes: Tensor, phi: str, mu: float, alpha: float) -
         return (mu * torch.tanh(alpha * (logits - own))).logsumexp(-1) / mu
     shifted = logits - (own + _SHIFT)
     if mu == 1:  # exp(phi) is e times a sigmoid, and the true class keeps the sum above 1 / e.
-        return shifted.sigmoid_().sum(-1).log() + 1
+        return shifted.sigmoid_().sum(-1).log().add_(1)
     return (mu * F.logsigmoid(shifted)).logsumexp(-1) / mu + 1
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from steadfit._errors import InputError
-from steadfit.sharpness._bisam import IGNORE_INDEX, ascent_losses, nonzero
+from steadfit.sharpness._bisam import IGNORE_INDEX, ascent_losses, nonzero, widened
 from steadfit.sharpness._passes import Passes
 from steadfit.sharpness._replay import RandomState
 
@@ -64,16 +64,20 @@ def sweep(
         _Part(passes, batch, shares, loss, forward, scaler)
         for batch, shares in zip(batches, _shares(passes, batches), strict=True)
     ]
-    separate = passes.settings.scope == "micro_batch" and not passes.single
-    groups = [[part] for part in parts] if separate else [parts]
-    for group in groups:
-        for part in group:
-            # Perturbing the weights for one group spoils the graphs made earlier for the next.
-            part.first(reuse=group is groups[0], sync=passes.single and part is parts[-1])
-        with passes.second(more=group is not groups[-1]) as needed:
-            for part in group if needed else ():
-                with passes.replicas.local(part is not parts[-1]):
-                    part.second()
+    if passes.single:
+        for part in parts:
+            part.first(reuse=True, sync=part is parts[-1])
+        passes.finish_single()
+    else:
+        groups = [[part] for part in parts] if passes.settings.scope == "micro_batch" else [parts]
+        for group in groups:
+            for part in group:
+                # Perturbing the weights for one group spoils the graphs made for later ones.
+                part.first(reuse=group is groups[0], sync=False)
+            with passes.second(more=group is not groups[-1]) as needed:
+                for part in group if needed else ():
+                    with passes.replicas.local(part is not parts[-1]):
+                        part.second()
     return sum((part.mean for part in parts[1:]), parts[0].mean), [part.outputs for part in parts]
 
 
@@ -191,7 +195,7 @@ def _row_weights(batch: Batch, stacked: bool) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    logits = logits if logits.dtype == torch.float64 else logits.float()
+    logits = widened(logits)
     if logits.ndim < 2 or logits.shape[-1] == 1:
         raise InputError(
             f"Cross-entropy needs a logit per class, got shape {[*logits.shape]}. For one logit, "

@@ -102,11 +102,16 @@ class Passes:
             yield ascent is not None
 
         if ascent is None:
+            self.weights.set_gradient(first)
             self._finish_plain(first, more)
         else:
             self._finish_sharp(sums, more)
         if more:
             self._sums = sums
+
+    def finish_single(self) -> None:
+        """Stand in for `second` in a `single` step whose caller makes no second pass."""
+        self._finish_plain(self._first_gradient(None), more=False)
 
     def settle(self, clip_norm: float | None = None, *, warn: bool = True) -> bool:
         """Clip the finished gradient and count the step, or return False if it is not finite."""
@@ -188,7 +193,6 @@ class Passes:
         self.finished = sums.sharp
 
     def _finish_plain(self, gradient: Gradient, more: bool) -> None:
-        self.weights.set_gradient(gradient)
         if more:
             return
         if self.single and self.settings.every > 1:

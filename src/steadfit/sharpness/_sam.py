@@ -32,7 +32,7 @@ class SAM(Optimizer):
     gradient a distance `rho` that way, with the same dropout masks and without touching the
     model's buffers. The base optimiser then steps from the original weights. A step whose
     gradient is not finite is skipped. Drive it with `step(closure)`, with `minimize`, or pass
-    by pass with `unperturbed` and `perturbed`. Schedulers attach to it or to `base`.
+    by pass with `unperturbed` and `perturbed`. Schedulers and hooks attach to it or to `base`.
 
     Args:
         base: The optimiser that makes the update. Its weight decay does not steer the ascent.
@@ -60,10 +60,6 @@ class SAM(Optimizer):
         True
     """
 
-    base: Optimizer
-    model: nn.Module
-    clip_norm: float | None
-    _passes: Passes
     param_groups = _shared("base", "param_groups")
     state = _shared("base", "state")
     defaults = _shared("base", "defaults")
@@ -82,9 +78,11 @@ class SAM(Optimizer):
     ) -> None:
         _check_arguments(base, model, settings, clip_norm)
         settings = Sharpness(**options) if settings is None else replace(settings, **options)
-        passes = Passes(base, model, settings, seed)
-        # Optimizer.__init__ would empty the shared groups; this sets up only its step hooks.
-        self.__setstate__({"base": base, "model": model, "clip_norm": clip_norm, "_passes": passes})
+        # Optimizer.__init__ is not called: groups, state and hooks are all the base optimiser's.
+        self.base, self.model, self.clip_norm = base, model, clip_norm
+        self._passes = Passes(base, model, settings, seed)
+        self._random: RandomState | None = None
+        self._spent: tuple[int, int] | None = None
 
     def step(
         self,
@@ -212,13 +210,17 @@ class SAM(Optimizer):
         self.base.load_state_dict(base)
         self._passes.load_state_dict(own)
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_optimizer_"):  # Where torch's register_*_hook methods keep hooks.
+            return getattr(self.base, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("base", "model", "clip_norm", "_passes")}
+        # A scheduler shadows `step` with a wrapper that is bound to this very object.
+        return {name: value for name, value in vars(self).items() if name != "step"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._random: RandomState | None = None
-        self._spent: tuple[int, int] | None = None
+        vars(self).update(state)
 
     def _run(self, closure: Callable[[], Any], ascent_closure: Callable[[], Any] | None) -> Any:
         if ascent_closure is not None and self.settings._projects:
@@ -240,8 +242,12 @@ class SAM(Optimizer):
         passes.reset()
         passes.weights.set_gradient({})
         with torch.enable_grad():
+            if passes.single:
+                loss = closure()
+                passes.finish_single()
+                return loss
             with self.unperturbed():
-                loss = closure() if passes.single else (ascent_closure or closure)()
+                loss = (ascent_closure or closure)()
             with self.perturbed() as needed:
                 if needed:
                     closure()

@@ -14,8 +14,7 @@ from torch._utils import _flatten_dense_tensors
 Gradient = dict[int, Tensor]
 
 HALF = (torch.float16, torch.bfloat16)
-# On a CPU, joining this many numbers is quicker than a call for each tensor.
-_JOINABLE = 2**20
+_SMALL = 8192
 
 
 def norm(tensors: Sequence[Tensor], n_peers: int) -> list[float]:
@@ -24,10 +23,13 @@ def norm(tensors: Sequence[Tensor], n_peers: int) -> list[float]:
         return [0.0] * n_peers
     values = [_values(t) if t.is_sparse or t.dtype in HALF else t for t in tensors]
     if n_peers == 1:
-        if all(t.is_cpu for t in values) and sum(map(Tensor.numel, values)) < _JOINABLE:
-            joined = _flatten_dense_tensors(values)
-            return [math.sqrt(joined.dot(joined))]
-        return [math.hypot(*_fetch(torch._foreach_norm(values)))]
+        if not all(t.is_cpu for t in values):
+            return [math.hypot(*_fetch(torch._foreach_norm(values)))]
+        # On a CPU `dot` is quicker than `norm`, and copying a small tensor is quicker than a call.
+        flats = [t.reshape(-1) for t in values if t.numel() > _SMALL]
+        if small := [t for t in values if t.numel() <= _SMALL]:
+            flats.append(_flatten_dense_tensors(small))
+        return [math.sqrt(sum(flat.dot(flat).item() for flat in flats))]
     parts = _fetch([torch.linalg.vector_norm(t.reshape(n_peers, -1), dim=1) for t in values])
     return [math.hypot(*peer) for peer in zip(*parts, strict=True)]
 
