@@ -142,12 +142,12 @@ def test_no_tensor_outgrows_a_square_of_the_classes():
 
 
 def test_policies():
-    worked = pair_chances(G, ALL, "selmix") ** G.max()  # Back at the paper's temperature.
+    worked = (pair_chances(G, ALL, "selmix") - 0.1 / 9) ** G.max()  # At the paper's temperature.
     assert (worked / worked.sum())[2].tolist() == pytest.approx(
         [0.159940, 0.171447, 0.182868], abs=1e-5
     )
     assert pair_chances(G, ALL, "greedy")[2, 2] == 1
-    assert pair_chances(G - 0.01, ALL, "selmix")[0].sum() == 0
+    assert pair_chances(G - 0.01, ALL, "selmix")[0].tolist() == pytest.approx([0.1 / 9] * 3)
     for gain, policy in [(G, "uniform"), (-G, "selmix"), (0 * G, "greedy")]:
         assert torch.allclose(pair_chances(gain, ALL, policy), matrix(1 / 9))
     assert pair_chances(G, ALL & (torch.arange(3) < 2), "greedy")[2, 1] == 1

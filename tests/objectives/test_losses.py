@@ -12,7 +12,7 @@ LOGITS, TARGETS = torch.tensor([2.0, 1, 0]).expand(3, 3), torch.arange(3)
 
 
 def multipliers(objective, require=()):
-    return Multipliers(bind_goal(objective, require, range(3), PRIOR), PRIOR)
+    return Multipliers(bind_goal(objective, require, range(3), PRIOR), PRIOR, rate=0.1)
 
 
 def test_worked_examples():

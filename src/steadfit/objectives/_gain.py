@@ -17,6 +17,7 @@ LEAST_MIX = 0.6  # The labelled row's share of a mix is uniform between this and
 _MEAN_MIX = (LEAST_MIX + 1) / 2
 _DEAD_RECALL = 0.05
 _INVERSE_TEMPERATURE = 10
+_EXPLORATION = 0.1
 
 
 def selmix_gain(
@@ -110,11 +111,13 @@ def pair_chances(gain: Tensor, possible: Tensor, policy: Policy) -> Tensor:
     """The chance of drawing each pair of classes, among those marked `possible`.
 
     The paper's P is softmax(10 G) over the positive gains. Here G is first divided by its largest
-    size, so that the temperature means the same for features of any scale.
+    size, so that the temperature means the same for features of any scale, and a tenth of the draws
+    are uniform, so that no class goes untrained.
     """
-    gain = gain.where(possible, 0)
+    gain, uniform = gain.where(possible, 0), shares(possible.to(gain))
     if policy == "uniform" or not (gain > 0).any():
-        return shares(possible.to(gain))
+        return uniform
     if policy == "greedy":
         return shares((gain == gain.max()).to(gain))
-    return shares((_INVERSE_TEMPERATURE * gain / gain.abs().max()).exp() * (gain > 0))
+    softmax = shares((_INVERSE_TEMPERATURE * gain / gain.abs().max()).exp() * (gain > 0))
+    return softmax.lerp(uniform, _EXPLORATION)

@@ -61,7 +61,8 @@ class Multipliers(nn.Module):
     Args:
         goal: The objective and its rules.
         prior: The class frequencies of the labelled training rows.
-        rate: The step of both updates (omega).
+        rate: The step of both updates (omega). The default suits one update an epoch, for which
+            the paper's 0.1 hardly moves them.
 
     Attributes:
         gain: H[true, predicted] for `csst_loss` and `csst_mask`. It starts as logit adjustment.
@@ -72,7 +73,7 @@ class Multipliers(nn.Module):
     log_parts: Tensor
     rules: Tensor
 
-    def __init__(self, goal: Goal, prior: Tensor, *, rate: float = 0.1) -> None:
+    def __init__(self, goal: Goal, prior: Tensor, *, rate: float = 1.0) -> None:
         super().__init__()
         check_differentiable(goal)
         self.goal, self.rate = goal, rate

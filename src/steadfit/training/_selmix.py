@@ -79,8 +79,8 @@ def selmix(
     policy: Policy = "selmix",
     freeze: bool = True,
     augment: str | Callable | None = None,
-    rounds: int = 40,
-    steps: int = 50,
+    rounds: int = 100,
+    steps: int = 10,
     batch_size: int = 64,
     lr: float | None = None,
     device: str | torch.device = "auto",
@@ -116,8 +116,8 @@ def selmix(
         freeze: Train the last layer alone, on features computed once. If False the rest trains too,
             at a tenth of the rate, except for normalisation layers and what you have frozen.
         augment: As for `train`; the weak change is used. Features are then computed at each step.
-        rounds: How often the gains are refreshed.
-        steps: SGD steps in a round.
+        rounds: How often the gains are refreshed, each time with a pass over the validation rows.
+        steps: SGD steps in a round. Long rounds overshoot, and the worst class keeps changing.
         batch_size: Mixes in a step.
         lr: The last layer's first learning rate, which falls to 0 along a cosine. By default it is
             set from the size of the features.
@@ -130,7 +130,7 @@ def selmix(
         >>> inputs = torch.linspace(-3, 1, 400)[:, None]
         >>> labels, model = (inputs[:, 0] > 0).long(), nn.Linear(1, 2)
         >>> data, validation = (inputs[::2], labels[::2]), (inputs[1::2], labels[1::2])
-        >>> result = selmix(model, data, validation=validation, rounds=5, progress=False)
+        >>> result = selmix(model, data, validation=validation, rounds=20, progress=False)
         >>> result.score > 0.9
         True
     """

@@ -4,8 +4,10 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,12 +39,12 @@ class Labelled:
     def unchecked(cls, rows: Rows, n_classes: int, transition: Tensor | None) -> "Labelled":
         return cls(rows, n_classes, transition, torch.full((len(rows),), -1))
 
-    @property
+    @cached_property
     def weights(self) -> Tensor:
         given = self.rows.weights
         return torch.ones(len(self.rows), dtype=torch.float64) if given is None else given.double()
 
-    @property
+    @cached_property
     def targets(self) -> Tensor:
         """The checked label of each row, or else its given one, shape `(rows, classes)`."""
         given = soft_targets(self.rows.targets, self.n_classes)
@@ -103,14 +105,7 @@ class Labelled:
 def read_validation(rows: Rows, logits: Tensor, noise: Any, checked: Any) -> Labelled:
     """Attach the noise matrix to the validation rows: as given, or else measured on them."""
     n_classes, labels = logits.shape[1], labels_of(rows.targets)
-    known = torch.full_like(labels, -1) if checked is None else torch.as_tensor(checked).cpu()
-    if known.shape != labels.shape or not torch.isin(known, torch.arange(-1, n_classes)).all():
-        raise InputError(
-            f"checked must hold, for each of the {len(labels)} validation rows, its true class "
-            f"from 0 to {n_classes - 1}, or -1 where nobody has checked it. It has shape "
-            f"{tuple(known.shape)} and the values {known.unique()[:12].tolist()}."
-        )
-    known = known.long()
+    known = torch.full_like(labels, -1) if checked is None else _as_checked(checked, logits)
     if noise is None and checked is None:
         return Labelled(rows, n_classes, None, known)
     if noise is not None and not (isinstance(noise, str) and noise == "auto"):
@@ -126,3 +121,17 @@ def read_validation(rows: Rows, logits: Tensor, noise: Any, checked: Any) -> Lab
     return Labelled(
         rows, n_classes, None if math.isnan(estimate.rate) else estimate.transition, known
     )
+
+
+def _as_checked(checked: Any, logits: Tensor) -> Tensor:
+    n_rows, n_classes = logits.shape
+    values = np.asarray(checked.cpu() if isinstance(checked, Tensor) else checked)
+    allowed = range(-1, n_classes)
+    strays = [value for value in values.ravel().tolist() if value not in allowed]
+    if strays or values.shape != (n_rows,):
+        seen = f"the value {strays[0]!r}" if strays else f"shape {values.shape}"
+        raise InputError(
+            f"checked has {seen}. For each of the {n_rows} validation rows it must hold the true "
+            f"class, from 0 to {n_classes - 1}, or -1 where nobody has checked it."
+        )
+    return torch.from_numpy(values.astype(np.int64))

@@ -1,0 +1,221 @@
+"""SelMix (Ramasubramanian et al., 2024) beside its baselines, on long-tailed images."""
+
+import warnings
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor, nn
+
+import steadfit
+from benchmarks.harness import Record, Run, mean_and_spread, print_table
+from benchmarks.papers._selmix_data import FULL, N_CLASSES, SMALL, SMOKE, Problem, Recipe, draw
+from steadfit import objectives
+from steadfit.noise import estimate_noise
+
+SETTINGS = {  # Whether there are unlabelled rows, and the kind of wrong labels.
+    "supervised": (False, ""),
+    "semi": (True, ""),
+    "supervised-symmetric": (False, "symmetric"),
+    "supervised-pair": (False, "pair"),
+    "semi-symmetric": (True, "symmetric"),
+}
+COVERAGE = "coverage[*]>=0.095"
+HEAD_TAIL_COVERAGE = ("coverage[@head]>=0.095", "coverage[@tail]>=0.095")
+FIGURES = {
+    "mean recall": objectives.balanced_accuracy,
+    "min recall": objectives.min_recall,
+    "head-tail recall": partial(objectives.head_tail_recall, tail=[N_CLASSES - 1]),
+    "G-mean": objectives.g_mean,
+    "H-mean": objectives.h_mean,
+    "min coverage": lambda confusion: objectives.coverage(confusion).min(),
+    "tail coverage": lambda confusion: objectives.coverage(confusion)[-1],
+}
+
+
+def outputs(module: nn.Module, inputs: Tensor) -> Tensor:
+    device = next(module.parameters()).device
+    with torch.no_grad():
+        return torch.cat([module(part.to(device)).cpu() for part in inputs.split(256)])
+
+
+@dataclass
+class Trial:
+    """One draw of the data. Each method gives its predictions for the test rows."""
+
+    problem: Problem
+    recipe: Recipe
+    seed: int
+
+    def train(self, **options: Any) -> nn.Sequential:
+        torch.manual_seed(self.seed)
+        model, data, unlabelled = self.recipe.network(), self.problem.data, self.problem.unlabelled
+        options |= self.recipe.training | {"epochs": self.recipe.epochs, "seed": self.seed}
+        steadfit.train(model, data, unlabelled=unlabelled, batch_size=64, progress=False, **options)
+        return model
+
+    @cached_property
+    def model(self) -> nn.Sequential:
+        """The start: plain training, or with unlabelled rows FixMatch with logit adjustment."""
+        return self.train(balance=None if self.problem.unlabelled is None else "logit_adjustment")
+
+    @cached_property
+    def features(self) -> Problem:
+        """The problem as the start's last layer sees it, for methods that change no other."""
+        encode, parts = partial(outputs, self.model[:-1]), self.problem._asdict()
+        encoded = {n: (encode(parts[n][0]), parts[n][1]) for n in ("data", "validation", "test")}
+        unlabelled = None if self.problem.unlabelled is None else encode(self.problem.unlabelled)
+        return self.problem._replace(**encoded, unlabelled=unlabelled)
+
+    def start(self) -> Tensor:
+        return outputs(self.model[-1], self.features.test[0]).argmax(1)
+
+    def from_scratch(self, **options: Any) -> Tensor:
+        validation = self.problem.validation if options["balance"] == "csst" else None
+        return outputs(self.train(validation=validation, **options), self.problem.test[0]).argmax(1)
+
+    def offsets(self, objective: str, require: Any = None, *, corrected: bool = False) -> Tensor:
+        inputs, targets = self.features.validation
+        logits = outputs(self.model[-1], inputs)
+        if corrected:
+            targets = estimate_noise(logits, targets, noise=self.problem.transition).posterior
+        prior = self.problem.data[1].bincount() if self.problem.unlabelled is None else None
+        options = {"require": require, "prior": prior}
+        rule = objectives.decision_rule(objective, logits.softmax(1), targets, **options)
+        return rule.predict(outputs(self.model[-1], self.features.test[0]).softmax(1))
+
+    def crt(self) -> Tensor:
+        """Classifier retraining (Kang et al., 2020): a fresh head on class-balanced draws."""
+        torch.manual_seed(self.seed)
+        (inputs, labels), head = self.features.data, deepcopy(self.model[-1])
+        head.reset_parameters()
+        drawn = (1 / labels.bincount())[labels].multinomial(10 * len(labels), replacement=True)
+        options = {name: self.recipe.training[name] for name in ("optimizer", "scheduler")}
+        options |= {"epochs": 1, "batch_size": 64, "seed": self.seed, "progress": False}
+        steadfit.train(head, (inputs[drawn], labels[drawn]), **options)
+        return outputs(head, self.features.test[0]).argmax(1)
+
+    def selmix(self, objective: str, require: Any = None, told: str = "", **options: Any) -> Tensor:
+        options = self.recipe.fine_tuning | options
+        frozen = options.get("freeze", True)
+        model, problem = (self.model[-1], self.features) if frozen else (self.model, self.problem)
+        if told == "matrix":
+            options["noise"] = problem.transition
+        elif told == "checked":
+            every_tenth = torch.arange(len(problem.true_validation)) % 10 == 0
+            options["checked"] = problem.true_validation.where(every_tenth, -1)
+        model = deepcopy(model)
+        steadfit.selmix(
+            model,
+            problem.data,
+            validation=problem.validation,
+            unlabelled=problem.unlabelled,
+            test=problem.test,  # Only reported on, so that no validation row is set aside.
+            objective=objective,
+            require=require,
+            seed=self.seed,
+            progress=False,
+            **options,
+        )
+        return outputs(model, problem.test[0]).argmax(1)
+
+
+def methods(recipe: Recipe, *, semi: bool, noisy: bool) -> dict[str, Callable[[Trial], Tensor]]:
+    def selmix(*goal: Any, **options: Any) -> Callable[[Trial], Tensor]:
+        return lambda trial: trial.selmix(*goal, **options)
+
+    if noisy:
+        return {
+            "start": Trial.start,
+            "offsets, min recall": lambda t: t.offsets("min_recall"),
+            "offsets, min recall, matrix given": lambda t: t.offsets("min_recall", corrected=True),
+            "SelMix, min recall": selmix("min_recall"),
+            "SelMix, min recall, matrix given": selmix("min_recall", told="matrix"),
+            "SelMix, min recall, 10% checked": selmix("min_recall", told="checked"),
+            "SelMix, mean recall": selmix("mean_recall"),
+            "SelMix, mean recall, matrix given": selmix("mean_recall", told="matrix"),
+        }
+    csst = partial(Trial.from_scratch, balance="csst")
+    whole = selmix("min_recall", freeze=False, rounds=recipe.backbone_rounds)
+    own = {"CSST, min recall": partial(csst, objective="min_recall")}
+    own["CSST, mean recall + coverage"] = partial(csst, require=COVERAGE)
+    if not semi:  # With unlabelled rows, the start is logit-adjusted already.
+        own = {
+            "logit adjustment in the loss": lambda t: t.from_scratch(balance="logit_adjustment"),
+            "logit adjustment afterwards": lambda t: t.offsets("mean_recall"),
+        }
+    return {
+        "start": Trial.start,
+        **own,
+        "cRT": Trial.crt,
+        "offsets, min recall": lambda t: t.offsets("min_recall"),
+        "offsets, H-mean": lambda t: t.offsets("h_mean"),
+        "offsets, mean recall + coverage": lambda t: t.offsets("mean_recall", COVERAGE),
+        "uniform policy, min recall": selmix("min_recall", policy="uniform"),
+        "greedy policy, min recall": selmix("min_recall", policy="greedy"),
+        "SelMix, min recall": selmix("min_recall"),
+        **({} if semi else {"SelMix, min recall, backbone too": whole}),
+        "SelMix, mean recall": selmix("mean_recall"),
+        "SelMix, head-tail recall": selmix("head_tail_recall"),
+        "SelMix, G-mean": selmix("g_mean"),
+        "SelMix, H-mean": selmix("h_mean"),
+        "SelMix, mean recall + coverage": selmix("mean_recall", COVERAGE),
+        "SelMix, H-mean + coverage": selmix("h_mean", COVERAGE),
+        "SelMix, mean recall + head-tail coverage": selmix("mean_recall", HEAD_TAIL_COVERAGE),
+    }
+
+
+def assess(method: Callable[[Trial], Tensor], trial: Trial) -> Record:
+    with warnings.catch_warnings(action="ignore", category=steadfit.SteadfitWarning):
+        predictions = method(trial)  # A missed rule shows in the table.
+    confusion = objectives.confusion_matrix(trial.problem.test[1], predictions, N_CLASSES)
+    return {name: 100 * figure(confusion).item() for name, figure in FIGURES.items()}
+
+
+def plot(results: dict[str, dict[str, list[Record]]]) -> Figure:
+    shown = {
+        setting: {n: r for n, r in records.items() if "min recall" in n or "," not in n}
+        for setting, records in results.items()
+    }
+    heights = [len(records) + 1 for records in shown.values()]
+    figure = Figure(figsize=(7, 1 + 0.24 * sum(heights)), layout="constrained")
+    panels = figure.subplots(len(shown), squeeze=False, sharex=True, height_ratios=heights)[:, 0]
+    for axes, (setting, records) in zip(panels, shown.items(), strict=True):
+        worst = np.array([[seed["min recall"] for seed in seeds] for seeds in records.values()])
+        names = [name.replace(", min recall", "") for name in records]
+        axes.barh(names, worst.mean(1), color=["C0" if "SelMix" in n else "0.7" for n in names])
+        axes.plot(worst, names, "k.", markersize=3)
+        axes.set_title(setting, loc="left", fontsize=10)
+        axes.invert_yaxis()
+    panels[-1].set_xlabel("worst-class test recall (%); dots are seeds")
+    return figure
+
+
+def main(run: Run) -> None:
+    recipe = SMOKE if run.smoke else FULL if run.full else SMALL
+    source = recipe.load(run)
+    results: dict[str, dict[str, list[Record]]] = {}
+    for setting in filter(run.wants, SETTINGS):
+        semi, noise = SETTINGS[setting]
+        records = results[setting] = {}
+        for seed in range(run.seeds):
+            trial = Trial(draw(source, recipe, semi=semi, noise=noise, seed=seed), recipe, seed)
+            for name, method in methods(recipe, semi=semi, noisy=bool(noise)).items():
+                key = {"setting": setting, "method": name, "seed": seed}
+                records.setdefault(name, []).append(
+                    run.measure(partial(assess, method, trial), **key)
+                )
+        columns = list(FIGURES)[: 2 if noise else None]
+        rows = [
+            [name, *(mean_and_spread(seed[column] for seed in seeds) for column in columns)]
+            for name, seeds in records.items()
+        ]
+        print_table(f"{setting}: clean test rows, %", ["method", *columns], rows)
+    if not results:
+        raise steadfit.InputError(f"--only takes any of {', '.join(SETTINGS)}.")
+    plot(results).savefig(run.out / "selmix.png", dpi=80)
