@@ -40,6 +40,8 @@ REFUSALS = {
     r"\[12, 5\] rows": {"data": (X, Y[:5])},
     r"\[12, 0\] rows": {"data": (X, Y[:0])},
     r"\[0, 0\] rows": {"data": [X[:0], Y[:0]]},
+    r"torch.float64 \(2, 4\)": {"data": (X.double(), Y)},
+    "needs the attribute n_peers": {"model": nn.Sequential(StackedLinear(4, 3, n_peers=2))},
     "has no rows": {"data": []},
     "has no targets": {"data": X},
     "include -1": {"data": (X, Y - 1)},

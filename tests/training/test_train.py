@@ -137,7 +137,7 @@ def test_an_epoch_that_meets_the_rules_beats_a_higher_score_and_a_miss_is_report
     met = [e["score"] for e in result.history if e["margins"]["recall[1]>=0.8"] >= 0]
     assert recall(confusion(result, *data))[1] > 0.799
     assert result.history[result.best_epoch]["score"] == max(met) < result.history[-1]["score"]
-    with pytest.warns(SteadfitWarning, match=r"misses precision\[1\]>=1.0 by 0\."):
+    with pytest.warns(SteadfitWarning, match=r"misses .*precision\[1\]>=1.0 by 0\."):
         train(model, data, require=["recall[1]>=1", "precision[1]>=1"], **options)
 
 

@@ -61,25 +61,6 @@ class Batch(NamedTuple):
     targets: Tensor
 
 
-class Part(NamedTuple):
-    """A micro-batch, ready to be learnt from. But for the inputs, tensors start `(peers, rows)`.
-
-    Attributes:
-        inputs: For all peers, or with `each` stacked along a first dimension, one for each.
-        targets: Given or guessed.
-        weights: Each row's part in each peer's loss for the step.
-        logits: What the peers made of the rows before the step, if they were asked.
-        guessed: Marks the unlabelled rows, if the run has any.
-    """
-
-    inputs: Inputs
-    targets: Tensor
-    weights: Tensor
-    logits: Tensor | None
-    guessed: Tensor | None
-    each: bool = False
-
-
 @dataclass(frozen=True)
 class Rows:
     """A set of rows, with all their targets and weights at hand, and their inputs on request.

@@ -1,13 +1,18 @@
 """Learning from unlabelled rows: guess their labels, and add them to the step's rows."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from steadfit._errors import InputError
-from steadfit.training._data import Part
+from steadfit.training._criterion import Criterion
+from steadfit.training._data import Batch, Inputs, Rows, take
+from steadfit.training._part import Part, spans
+from steadfit.training._peers import Peers
+from steadfit.training._world import World
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,23 +40,45 @@ class FixMatch:
             raise InputError(f"ratio must be a whole number, 1 or more, got {self.ratio!r}.")
 
 
-def draw_rows(n_rows: int, sizes: Sequence[int], generator: torch.Generator) -> Sequence[Tensor]:
-    """Draw sets of rows of the given sizes, using every row once before any comes again."""
-    rounds = [torch.randperm(n_rows, generator=generator) for _ in range(-(-sum(sizes) // n_rows))]
-    return torch.cat(rounds)[: sum(sizes)].split(list(sizes))
+@dataclass
+class Guesser:
+    """Draws the unlabelled rows of each step, and has each peer label them for itself."""
 
+    rows: Rows
+    fixmatch: FixMatch
+    weak: Callable[[Inputs], Inputs]
+    strong: Callable[[Inputs], Inputs]
+    peers: Peers
+    criterion: Criterion
+    world: World
 
-def joined(labelled: Part, guessed: Part) -> Iterator[Part]:
-    """Make one micro-batch of both, so that batch norm sees them together; else leave them two."""
-    ours, theirs = labelled.inputs, guessed.inputs
-    rows_dim = int(labelled.each)
-    if not isinstance(ours, Tensor) or ours.shape[rows_dim + 1 :] != theirs.shape[1:]:
-        yield from (labelled, guessed)
-        return
+    def batches(self, labelled: Sequence[Tensor], generator: torch.Generator) -> Iterator[Batch]:
+        """Yield a batch for each set of labelled rows, using every row before any comes again."""
+        sizes, n_rows = [self.fixmatch.ratio * len(rows) for rows in labelled], len(self.rows)
+        n_rounds = math.ceil(sum(sizes) / n_rows)
+        drawn = torch.cat([torch.randperm(n_rows, generator=generator) for _ in range(n_rounds)])
+        return self.rows.batches([self.world.share(r) for r in drawn[: sum(sizes)].split(sizes)])
 
-    def join(name: str) -> Tensor:
-        return torch.cat([getattr(labelled, name), getattr(guessed, name)], 1)
+    def add(
+        self, parts: Sequence[Part], inputs: Inputs, n_labelled: int
+    ) -> tuple[list[Part], Tensor]:
+        """Add the rows' strong views, with labels guessed from their weak views, to the parts.
 
-    theirs = theirs.expand(len(ours), *theirs.shape) if labelled.each else theirs
-    inputs = torch.cat([ours, theirs], rows_dim)
-    yield Part(inputs, *map(join, ("targets", "weights", "logits", "guessed")), labelled.each)
+        Also return the weight that each peer gains over all processes, shape `(peers, 1)`.
+        """
+        fixmatch, world = self.fixmatch, self.world
+        weak, strong, n_rows = self.weak(inputs), self.strong(inputs), fixmatch.ratio * n_labelled
+        n_own = len(range(world.rank, n_rows, world.size))
+        with torch.no_grad(), world.autocast():
+            logits = torch.cat([self.peers(take(weak, s)) for s in spans(n_own, len(parts))], 1)
+        sure, guesses = self.criterion.confident(logits, fixmatch.threshold), logits.argmax(-1)
+        if parts[0].targets.is_floating_point():
+            guesses = torch.zeros_like(logits).scatter_(-1, guesses[..., None], 1)
+        weights = sure * (fixmatch.weight / n_rows)
+
+        guessed = Part(strong, guesses, weights, logits, torch.ones_like(sure)).split(len(parts))
+        mixed = []
+        for part, extra in zip(parts, guessed, strict=True):
+            given = part._replace(guessed=torch.zeros_like(part.weights, dtype=torch.bool))
+            mixed += given.join(extra)
+        return mixed, world.gather(weights, n_rows).sum(-1, keepdim=True)

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -22,14 +23,15 @@ from steadfit.training._weights import Merit
 from steadfit.training._world import World
 
 _ATTACK_STEPS = 10  # At least: training against a one-step attack can collapse unseen by it.
+_NO_GRADIENT_ROOM = 4  # How many times more rows fit in memory when no graph is kept.
 
 
 class Verdict(NamedTuple):
-    """Each peer's score and its margins on the rules, and the peers' mean confusion matrix."""
+    """Each peer's score and its margins on the rules, and the mean confusion if it was counted."""
 
     scores: list[float]
     margins: list[list[float]]
-    confusion: Tensor | None = None
+    confusion: Tensor
 
     def summary(self, rules: Sequence[str]) -> dict[str, Any]:
         """Give the history's entries. A rule's margin is that of the peer that does worst."""
@@ -56,42 +58,40 @@ class Judge:
     world: World
 
     def __call__(self, peers: Peers, rows: Rows) -> Verdict:
-        settings, targets, weights = self.settings, rows.targets, rows.weights
+        logits, score = self._logits(peers, rows), self.settings.score
+        if score is None:
+            return self._by_goal(logits, rows)
+        if callable(score):
+            scores = [float(score(own, rows.targets)) for own in logits]
+        else:
+            scores = (-self._mean_loss(logits, rows)).tolist()
+        return Verdict(scores, [[] for _ in scores], torch.empty(0))
+
+    def _logits(self, peers: Peers, rows: Rows) -> Tensor:
+        settings, threat = self.settings, self.settings.threat
+        self.world.reseed(settings.seed)  # Every epoch meets the same random starts.
+        if threat is None:
+            return peers.logits(rows, self.world, _NO_GRADIENT_ROOM * settings.batch_size)
 
         def attacked(batch: Batch) -> Tensor:
             steps = max(_ATTACK_STEPS, settings.attack_steps)
-            return attack(
-                peers, batch.inputs, labels_of(batch.targets), settings.threat, steps=steps
-            )
+            return attack(peers, batch.inputs, labels_of(batch.targets), threat, steps=steps)
 
-        self.world.reseed(settings.seed)  # Every epoch meets the same random starts.
-        size = 4 * settings.batch_size if settings.threat is None else settings.batch_size
-        logits = peers.logits(rows, self.world, size, settings.threat and attacked)
+        return peers.logits(rows, self.world, settings.batch_size, attacked)
 
-        if callable(settings.score):
-            return Verdict(
-                [float(settings.score(own, targets)) for own in logits], [[]] * len(logits)
-            )
-        if settings.score == "loss":
-            device = self.world.device  # A user's loss may hold tensors there.
-            loss = settings.loss or cross_entropy
-            losses = (
-                for_each_peer(loss, logits.to(device), targets.to(device)).detach().cpu().double()
-            )
-            mean = losses.mean(1) if weights is None else (losses * weights).sum(1) / weights.sum()
-            return Verdict((-mean).tolist(), [[]] * len(logits))
-
-        n_classes = logits.shape[-1]
-        confusion = torch.stack(
-            [
-                confusion_matrix(targets, own, n_classes, weights=weights)
-                for own in logits.argmax(-1)
-            ]
-        )
+    def _by_goal(self, logits: Tensor, rows: Rows) -> Verdict:
+        count = partial(confusion_matrix, n_classes=logits.shape[-1], weights=rows.weights)
+        confusion = torch.stack([count(rows.targets, own) for own in logits.argmax(-1)])
         if self.transition is not None:
             confusion = corrected_confusion(confusion, self.transition)
         scores, margins = self.goal.score(confusion), self.goal.margins(confusion)
         return Verdict(scores.tolist(), margins.tolist(), confusion.mean(0))
+
+    def _mean_loss(self, logits: Tensor, rows: Rows) -> Tensor:
+        loss, device = self.settings.loss or cross_entropy, self.world.device
+        losses = for_each_peer(loss, logits.to(device), rows.targets.to(device)).cpu().double()
+        weights = torch.ones(len(rows)) if rows.weights is None else rows.weights
+        return (losses * weights).sum(1) / weights.sum()
 
 
 def warn_of_missed_rules(entry: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ from steadfit.sharpness import SAM, Batch, Sharpness
 from steadfit.sharpness._minimize import FirstPass
 from steadfit.teaching import jocor_loss
 from steadfit.training._criterion import Criterion
-from steadfit.training._data import Inputs, Part
+from steadfit.training._data import Inputs
+from steadfit.training._part import Part
 from steadfit.training._peers import Peers
 from steadfit.training._settings import Settings
 from steadfit.training._world import World
@@ -63,18 +65,16 @@ class Learner:
         """Make the step's first forward pass early, so that rows can be selected by it."""
         return self.optimizer.first_pass((inputs, None, None), forward=self._forward)
 
-    def learn(
-        self, parts: Sequence[Part], looks: Sequence[FirstPass | None], total: Tensor
-    ) -> list:
+    def learn(self, parts: Sequence[Part], looks: Sequence[FirstPass], total: Tensor) -> list:
         """Make one update, and return each part's logits from before it.
 
         Args:
             parts: This process's micro-batches.
-            looks: For each part, the result of `look` if there is one.
+            looks: The result of `look` for each part, or none at all.
             total: Each peer's sum of weights over all processes, shape `(peers, 1)`.
         """
         self._total = total[self.own]
-        batches = [self._batch(part, look) for part, look in zip(parts, looks, strict=True)]
+        batches = [self._batch(part, look) for part, look in zip_longest(parts, looks)]
         _, self._logits_before, self._guessed = batches[0].inputs  # For a pass made by `look`.
         step = self.optimizer.minimize(
             *batches, loss=self._loss, forward=self._forward, scaler=self.scaler
@@ -110,7 +110,7 @@ class Learner:
     def _batch(self, part: Part, look: FirstPass | None) -> Batch:
         # What the loss must know of each row travels with the inputs, rows first, because ESAM
         # passes on only some of the rows.
-        before = None if self.agreement is None else part.logits.transpose(0, 1)
+        before = None if part.logits is None else part.logits.transpose(0, 1)
         guessed = None if part.guessed is None else part.guessed[0]
         inputs = part.inputs[self.own] if part.each else part.inputs
         targets, weights = part.targets[self.own], part.weights[self.own]

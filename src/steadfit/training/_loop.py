@@ -4,7 +4,6 @@ import math
 import warnings
 from copy import deepcopy
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from steadfit.teaching import Selector
 from steadfit.training._checkpoint import Checkpoint, check_storable
 from steadfit.training._criterion import Criterion
 from steadfit.training._data import Rows, even_batches
-from steadfit.training._fixmatch import FixMatch, draw_rows
+from steadfit.training._fixmatch import FixMatch, Guesser
 from steadfit.training._identity import identity
 from steadfit.training._judge import Judge, warn_of_missed_rules
 from steadfit.training._learner import Learner
@@ -48,14 +47,23 @@ class Run:
 
         self.n_steps = math.ceil(len(data.active) / (settings.batch_size * settings.accumulate))
         self.criterion = Criterion(settings.loss, settings.balance, self.goal, counts)
-        teaching = self.noise.teaching(settings)
-        selector = teaching and Selector(teaching, n_peers=peers.count, n_rows=len(data))
-        rules = nn.ModuleDict({"criterion": self.criterion, "selector": selector}).to(world.device)
+        rules, selector = nn.ModuleDict({"criterion": self.criterion}), None
+        if (teaching := self.noise.teaching(settings)) is not None:
+            rules["selector"] = selector = Selector(teaching, n_peers=peers.count, n_rows=len(data))
+        rules.to(world.device)
+        self.guesser, (weak, strong) = None, settings.augment
+        if settings.unlabelled is not None and strong is not None:
+            fixmatch = settings.fixmatch or FixMatch()
+            self.guesser = Guesser(
+                settings.unlabelled, fixmatch, weak, strong, peers, self.criterion, world
+            )
         self.learners = [
             Learner(peers, place, self.criterion, settings, world, self.n_steps * settings.epochs)
             for place in range(len(peers.networks))
         ]
-        self.step = Step(peers, self.learners, self.criterion, selector, data, settings, world)
+        self.step = Step(
+            peers, self.learners, self.criterion, selector, self.guesser, data, settings, world
+        )
         transition = self.noise.transition if settings.corrects_validation else None
         self.judge = Judge(self.goal, transition, settings, world)
         self.record = Record(data, len(counts))
@@ -121,11 +129,9 @@ class Run:
         order = active[torch.randperm(len(active), generator=generator)]
         row_sets = even_batches(order, settings.batch_size * settings.accumulate)
         batches = self.data.batches([world.share(rows) for rows in row_sets])
-        extras: Any = repeat(None, len(row_sets))
-        if settings.unlabelled is not None:
-            sizes = [(settings.fixmatch or FixMatch()).ratio * len(rows) for rows in row_sets]
-            drawn = draw_rows(len(settings.unlabelled), sizes, generator)
-            extras = settings.unlabelled.batches([world.share(rows) for rows in drawn])
+        extras = (
+            self.guesser.batches(row_sets, generator) if self.guesser else [None] * len(row_sets)
+        )
 
         self.peers.train()
         rate, steps = float(self.learners[0].optimizer.param_groups[0]["lr"]), []
@@ -183,7 +189,7 @@ class Run:
         self.world.wait()
 
 
-def _pilot(peers: Peers, world: World, data: Rows, settings: Settings) -> Tensor:
+def _pilot(peers: Peers, world: World, data: Rows, unseen: Rows, settings: Settings) -> Tensor:
     copies = deepcopy(peers)
     Run(copies, data, settings, world).finish("Measuring label noise")
-    return copies.logits(settings.validation, world, settings.batch_size)
+    return copies.logits(unseen, world, settings.batch_size)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,9 +20,13 @@ from steadfit.training._settings import Settings
 _FOLDS = 3
 _PILOT_PATIENCE = 3
 _MOST_FORGOTTEN = 0.9
+_NOT_IN_PILOTS = (
+    *("objective", "require", "noise", "teaching", "threat", "unlabelled", "fixmatch", "balance"),
+    *("loss", "checkpoint", "callback"),
+)
 
-# Trains fresh copies of the networks on some rows, and gives their logits for the validation rows.
-Pilot = Callable[[Rows, Settings], Tensor]
+# Trains fresh copies of the networks on some rows, and gives their logits for others.
+Pilot = Callable[[Rows, Rows, Settings], Tensor]
 
 
 class Noise(NamedTuple):
@@ -66,13 +70,14 @@ def _estimate(data: Rows, settings: Settings, pilot: Pilot) -> Noise:
     shuffled = torch.randperm(len(data), generator=torch.Generator().manual_seed(settings.seed))
     by_class = shuffled[labels[shuffled].argsort(stable=True)]
     folds = [by_class[fold::_FOLDS] for fold in range(_FOLDS)]
-    dropped = "objective require noise teaching threat unlabelled fixmatch balance loss checkpoint"
-    plain = dict.fromkeys([*dropped.split(), "callback"]) | {"score": "loss"}
+    plain: dict[str, Any] = dict.fromkeys(_NOT_IN_PILOTS) | {"score": "loss"}
     logits = []
     for held_out in folds:
         others = torch.cat([fold for fold in folds if fold is not held_out])
-        own = replace(settings, validation=data.subset(held_out), patience=_PILOT_PATIENCE, **plain)
-        logits.append(pilot(data.subset(others), own).softmax(-1).mean(0).clamp(min=1e-12).log())
+        unseen = data.subset(held_out)
+        own = replace(settings, validation=unseen, patience=_PILOT_PATIENCE, **plain)
+        probabilities = pilot(data.subset(others), unseen, own).softmax(-1).mean(0)
+        logits.append(probabilities.clamp(min=1e-12).log())
 
     seen = data.subset(torch.cat(folds))
     estimate = estimate_noise(torch.cat(logits), labels_of(seen.targets), weights=seen.weights)

@@ -37,7 +37,8 @@ class Network(nn.Module):
             seen = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else "no logits"
             raise InputError(
                 f"The model returned {seen}. It must return logits of shape "
-                f"({'peers, ' * (ndim == 3)}batch, classes), or an object with them as `logits`."
+                f"({'peers, ' * (ndim == 3)}batch, classes), or an object with them as `logits`. "
+                "A model of stacked peers needs the attribute n_peers."
             )
         if logits.itemsize < 4:
             logits = logits.float()

@@ -10,7 +10,7 @@ from steadfit.objectives._bind import bind_goal
 from steadfit.objectives._goal import Goal
 from steadfit.teaching._selector import check_peer_count
 from steadfit.training._checkpoint import crc32
-from steadfit.training._data import Rows, even_batches, labels_of, map_tensors
+from steadfit.training._data import Inputs, Rows, even_batches, labels_of, map_tensors
 from steadfit.training._peers import Peers
 from steadfit.training._settings import Settings
 from steadfit.training._world import World
@@ -21,8 +21,7 @@ def preflight(peers: Peers, data: Rows, settings: Settings, world: World) -> tup
     peers.to(world.device)
     world.reseed(settings.seed)  # Lazy layers get their weights in the first forward pass.
     (sample,) = data.batches([torch.arange(min(2, len(data)))])
-    with peers.evaluating(), world.autocast():
-        n_classes = peers(settings.augment.weak(sample.inputs)).shape[-1]
+    n_classes = _count_classes(peers, settings.augment.weak(sample.inputs), world)
     peers.check(teaching_each_other=settings.teaching_each_other)
     data.check_classes(n_classes, "data")
     _check_sizes(peers, data, n_classes, settings, world)
@@ -44,6 +43,18 @@ def preflight(peers: Peers, data: Rows, settings: Settings, world: World) -> tup
     if settings.score is None:
         _check_represented(goal, counts, held_out, steers=settings.balance == "csst")
     return counts, goal
+
+
+def _count_classes(peers: Peers, inputs: Inputs, world: World) -> int:
+    try:
+        with peers.evaluating(), world.autocast():
+            return peers(inputs).shape[-1]
+    except (RuntimeError, TypeError) as error:
+        seen = map_tensors(lambda part: f"{part.dtype} {tuple(part.shape)}", inputs)
+        raise InputError(
+            f"The model failed on the first rows of data, which are {seen}: {error}. Give it "
+            "inputs of the type, shape and names that it takes."
+        ) from error
 
 
 def _counts(rows: Rows, n_classes: int) -> Tensor:

@@ -75,7 +75,7 @@ class Record:
         losses = torch.cat(all_losses, 1).cpu().float()
         misfit = -(-losses.clamp(min=0)).expm1().nan_to_num(-1).mean(0)
         self.misfit.index_add_(0, order, misfit)
-        entry = {"epoch": len(self.history), "lr": lr, "loss": losses.mean().item()}
+        entry: dict[str, Any] = {"epoch": len(self.history), "lr": lr, "loss": losses.mean().item()}
         kept = torch.zeros(len(losses), len(self.labels), dtype=torch.bool)
         kept[:, order] = True if masks[0] is None else torch.cat(masks, 1).cpu()
         if masks[0] is not None:

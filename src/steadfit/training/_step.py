@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from steadfit.attacks import Threat
 from steadfit.sharpness._minimize import FirstPass
 from steadfit.teaching import Selector, jocor_loss
 from steadfit.training._adversary import attack
 from steadfit.training._criterion import Criterion
-from steadfit.training._data import Batch, Inputs, Part, Rows, labels_of, take
-from steadfit.training._fixmatch import FixMatch, joined
+from steadfit.training._data import Batch, Inputs, Rows, labels_of, take
+from steadfit.training._fixmatch import Guesser
 from steadfit.training._learner import Learner
+from steadfit.training._part import Part, spans
 from steadfit.training._peers import Peers
 from steadfit.training._settings import Settings
 from steadfit.training._world import World
 
-Looks = Sequence[Sequence[FirstPass | None]]  # For each learner, for each micro-batch.
+Looks = Sequence[Sequence[FirstPass]]  # For each learner, for each micro-batch.
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Step:
     learners: Sequence[Learner]
     criterion: Criterion
     selector: Selector | None
+    guesser: Guesser | None
     data: Rows
     settings: Settings
     world: World
@@ -45,37 +47,34 @@ class Step:
             Each peer's loss on each clean row before the update, and the mask of the rows that it
             learnt from (None for all); shape `(peers, rows)`.
         """
-        settings, world, n_peers = self.settings, self.world, self.peers.count
+        settings, world = self.settings, self.world
         inputs, targets = settings.augment.weak(batch.inputs), batch.targets
         n_parts = min(settings.accumulate, len(rows) // world.size)
-        spans = _spans(len(targets), n_parts)
-        chunks = [inputs] if n_parts == 1 else [take(inputs, span) for span in spans]
 
-        logits, looks = self._look(chunks)
+        # Which rows.
+        logits, looks = self._look([take(inputs, span) for span in spans(len(targets), n_parts)])
         losses, kept = None, None
         if logits is not None:
             losses = world.gather(self.criterion(logits, targets), len(rows))
             kept = self._select(losses, logits, rows, epoch)
         weights = self._weigh(kept, rows)
         total = weights.sum(-1, keepdim=True)
+        for_each = targets.expand(self.peers.count, *targets.shape)
+        parts = Part(inputs, for_each, world.share(weights), logits).split(n_parts)
 
-        every = (targets.expand(n_peers, *targets.shape), world.share(weights), logits)
-        parts = [
-            Part(chunk, *(t if t is None or n_parts == 1 else t[:, span] for t in every), None)
-            for chunk, span in zip(chunks, spans, strict=True)
-        ]
+        # At which inputs.
         if settings.threat is not None:
-            parts = [self._attacked(part) for part in parts]
-        if unlabelled is not None:
-            parts, total = self._with_guesses(parts, total, unlabelled.inputs, len(rows))
+            parts = [self._attacked(part, settings.threat) for part in parts]
+        if self.guesser is not None and unlabelled is not None:
+            parts, added = self.guesser.add(parts, unlabelled.inputs, len(rows))
+            total = total + added
 
+        # At which weights, and in which direction.
         outputs = []
         for place, learner in enumerate(self.learners):
             # With no row to learn from, momentum and weight decay alone would move the weights.
             if total[learner.own].any():
-                outputs.append(
-                    learner.learn(parts, looks[place] if looks else [None] * len(parts), total)
-                )
+                outputs.append(learner.learn(parts, looks[place] if looks else (), total))
             learner.after_step()
         if losses is None:
             losses = world.gather(self.criterion(self._stack(outputs), targets), len(rows))
@@ -83,7 +82,7 @@ class Step:
 
     def _look(self, chunks: Sequence[Inputs]) -> tuple[Tensor | None, Looks]:
         """Get the clean rows' logits, unless the update needs none and will show them anyway."""
-        if self.settings.threat is not None or self.settings.unlabelled is not None:
+        if self.settings.threat is not None or self.guesser is not None:
             with self.peers.evaluating(), self.world.autocast():
                 return torch.cat([self.peers(chunk) for chunk in chunks], 1), []
         if self.selector is None:
@@ -121,41 +120,7 @@ class Step:
             return torch.full((self.peers.count, len(rows)), 1 / len(rows), device=device)
         return (given / given.sum()).expand(self.peers.count, -1)
 
-    def _attacked(self, part: Part) -> Part:
-        inputs = attack(
-            self.peers,
-            part.inputs,
-            labels_of(part.targets[0]),
-            self.settings.threat,
-            steps=self.settings.attack_steps,
-            kept=part.weights > 0,
-        )
+    def _attacked(self, part: Part, threat: Threat) -> Part:
+        labels, steps = labels_of(part.targets[0]), self.settings.attack_steps
+        inputs = attack(self.peers, part.inputs, labels, threat, steps=steps, kept=part.weights > 0)
         return part._replace(inputs=inputs, each=True)
-
-    def _with_guesses(
-        self, parts: Sequence[Part], total: Tensor, inputs: Inputs, n_labelled: int
-    ) -> tuple[list[Part], Tensor]:
-        """Add strong views of the unlabelled rows, labelled by each peer from their weak views."""
-        fixmatch, augment = self.settings.fixmatch or FixMatch(), self.settings.augment
-        weak, strong = augment.weak(inputs), augment.strong(inputs)
-        n_rows = fixmatch.ratio * n_labelled
-        spans = _spans(len(range(self.world.rank, n_rows, self.world.size)), len(parts))
-        with torch.no_grad(), self.world.autocast():
-            logits = torch.cat([self.peers(take(weak, span)) for span in spans], 1)
-        weights = self.criterion.confident(logits, fixmatch.threshold) * (fixmatch.weight / n_rows)
-        guesses = logits.argmax(-1)
-        if parts[0].targets.is_floating_point():
-            guesses = torch.zeros_like(logits).scatter_(-1, guesses[..., None], 1)
-
-        mixed: list[Part] = []
-        for part, span in zip(parts, spans, strict=True):
-            every = (guesses, weights, logits, torch.ones_like(weights, dtype=torch.bool))
-            guessed = Part(take(strong, span), *(tensor[:, span] for tensor in every))
-            given = part._replace(guessed=torch.zeros_like(part.weights, dtype=torch.bool))
-            mixed += joined(given, guessed)
-        return mixed, total + self.world.gather(weights, n_rows).sum(-1, keepdim=True)
-
-
-def _spans(n_rows: int, n_parts: int) -> list[slice]:
-    edges = (n_rows * part // n_parts for part in range(n_parts + 1))
-    return [slice(start, stop) for start, stop in pairwise(edges)]
