@@ -72,6 +72,8 @@ def test_gradients_that_the_closure_does_not_cover_are_not_dropped_in_silence():
     opt.step(closure_for(opt.model, x, y))
     opt.zero_grad(set_to_none=False)
     opt.step(closure_for(opt.model, x, y))
+    opt = sgd(opt.model)  # What earlier training left behind is no cause for a warning.
+    opt.step(closure_for(opt.model, x, y))
     F.cross_entropy(opt.model(x[:8]), y[:8]).backward()
     with pytest.warns(SteadfitWarning, match="every micro-batch"):
         opt.step(closure_for(opt.model, x[8:], y[8:]))

@@ -82,7 +82,7 @@ class SAM(Optimizer):
         self.base, self.model, self.clip_norm = base, model, clip_norm
         self._passes = Passes(base, model, settings, seed)
         self._random: RandomState | None = None
-        self._spent: tuple[int, int] | None = None
+        self._spent = self._mark()  # Gradients that were stepped with, or left by earlier training.
 
     def step(
         self,
