@@ -47,6 +47,11 @@ def as_number(name: str) -> float | None:
         return None
 
 
+def _alike(name: str, known: str) -> bool:
+    value = as_number(name)
+    return name.strip() == known or (value is not None and value == as_number(known))
+
+
 @dataclass(frozen=True)
 class Goal:
     """What a model is tuned for and judged by. Build one with `bind_goal`.
@@ -196,10 +201,7 @@ class Goal:
         """Find classes by name, else without outer spaces, else by value: "1" finds 1.0."""
         found = []
         for name in names:
-            value = as_number(name)
-            near = (
-                c for c in self.classes if c == name.strip() or value == as_number(c) is not None
-            )
+            near = (known for known in self.classes if _alike(name, known))
             match = name if name in self.classes else next(near, None)
             if match is None:
                 raise InputError(

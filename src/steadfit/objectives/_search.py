@@ -12,6 +12,7 @@ from steadfit.objectives._specs import EVERY
 
 _ROUNDING = 1e-12
 _PRIOR_ROWS = 20
+_MOST_CALLS = 4096  # Of a user's function in one sweep: it takes one matrix at a time.
 
 
 class OffsetSearch:
@@ -160,8 +161,8 @@ class OffsetSearch:
     def _cut_offs(self, shifts: Tensor, label: int) -> tuple[Tensor, Tensor, int]:
         """Give rising shifts for one class, their confusion matrices, and the present one's place.
 
-        With two classes these are all the shifts that differ in a prediction. With more they are a
-        selection, densest near the present shift.
+        With two classes these are all the shifts that differ in a prediction. With more, or for a
+        user's function on many rows, they are a selection, densest near the present shift.
         """
         n_classes = len(shifts)
         rivals = self.scores + shifts
@@ -172,8 +173,8 @@ class OffsetSearch:
         edges = edges[torch.cat([edges.diff() > 1e-9, torch.tensor([True])])]
         cuts = torch.cat([edges[:1] - 1, (edges[:-1] + edges[1:]) / 2, edges[-1:] + 1])
         current = int(torch.searchsorted(edges, shifts[label]))
-        if n_classes > 2:
-            n_strides = min(24, max(4, 2**16 // n_classes**2))
+        if n_classes > 2 or (self.goal.kind == "function" and len(cuts) > _MOST_CALLS):
+            n_strides = 512 if n_classes == 2 else min(24, max(4, 2**16 // n_classes**2))
             strides = torch.logspace(0, 1, n_strides, base=len(cuts)).round().long()
             places = torch.cat([current - strides, torch.tensor([current]), current + strides])
             places = places.clamp(0, len(cuts) - 1).unique()

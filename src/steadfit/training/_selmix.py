@@ -110,7 +110,8 @@ def selmix(
             "auto" to estimate it from the validation rows. The confusion matrix is then corrected,
             and training rows are drawn by their likely true class.
         checked: For each validation row, its true class if someone has checked it, else -1. They
-            should be a random sample. Unless `noise` is given, they also serve to estimate it.
+            should be a random sample. Unless `noise` is given, they also serve to estimate it. If
+            all validation labels are right, pass them here too.
         policy: "selmix" draws pairs by a softmax of their gains, "greedy" takes the best pair, and
             "uniform" ignores the objective, other than to choose the round.
         freeze: Train the last layer alone, on features computed once. If False the rest trains too,

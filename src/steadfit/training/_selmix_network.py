@@ -79,7 +79,8 @@ class SplitNetwork:
         others = {id(p) for module in (self.layer, *norms) for p in module.parameters()}
         backbone = [p for p in self.tuned.parameters() if p.requires_grad and id(p) not in others]
         slower = {"params": backbone, "lr": _BACKBONE_SHARE * lr, "weight_decay": _WEIGHT_DECAY}
-        return torch.optim.SGD([{"params": self.head.trained()}, slower], lr=lr)
+        groups: list[dict] = [{"params": self.head.trained()}, slower]
+        return torch.optim.SGD(groups, lr=lr)
 
     def _run(self, inputs: Inputs, layers: Sequence[nn.Linear]) -> tuple[Tensor, list[tuple]]:
         """Give the logits, and each call of `layers` as (layer, input, output)."""
@@ -95,7 +96,8 @@ class SplitNetwork:
 
     def _encode(self, inputs: Inputs) -> Tensor:
         logits, calls = self._run(inputs, [self.layer])
-        return _pooled(*calls[-1][1:], logits)
+        _, features, output = calls[-1]
+        return _pooled(features, output, logits)
 
     def _find_head(self, inputs: Inputs) -> nn.Linear:
         layers = [module for module in self.network.modules() if isinstance(module, nn.Linear)]
@@ -104,9 +106,9 @@ class SplitNetwork:
             for layer, features, output in reversed(calls):
                 if logits.shape != (len(output), max(2, layer.out_features)):
                     continue
-                own = Network(layer)(_pooled(features, output, logits))
+                own = Network(layer)(_pooled(features, output, logits)).log_softmax(1)
                 # A final log-softmax changes no probability, and is let pass.
-                if torch.allclose(own.softmax(1), logits.softmax(1), atol=1e-2, equal_nan=True):
+                if torch.allclose(own, logits.log_softmax(1), rtol=1e-2, atol=1e-3, equal_nan=True):
                     return layer
         raise InputError(
             "selmix needs one network whose logits come straight from an nn.Linear, and found no "
