@@ -44,13 +44,17 @@ class _Counted(io.RawIOBase):
         return len(block)
 
 
+def _buffered(raw: Any) -> io.BufferedReader:
+    return io.BufferedReader(raw, _BLOCK)
+
+
 def _unpacked(stream: io.BufferedReader) -> io.BufferedReader:
     unpack = next((u for magic, u in _UNPACKERS.items() if re.match(magic, stream.peek())), None)
     if unpack is None:
         return stream
     packed = _Counted(stream)
     unpacked = _Counted(unpack(packed), lambda size: _limits.check_unpacked(size, packed.count))
-    return io.BufferedReader(unpacked, _BLOCK)
+    return _buffered(unpacked)
 
 
 def seekable(stream: IO[bytes]) -> IO[bytes]:
@@ -70,10 +74,11 @@ def open_bytes(source: Path) -> Iterator[io.BufferedReader]:
     """Open a file, or standard input for "-", unpacking gzip, bzip2, xz and one-file zips."""
     try:
         with ExitStack() as stack:
+            file: io.BufferedReader
             if str(source) == "-":
                 if sys.stdin is None or sys.stdin.isatty():
                     raise InputError("Nothing is piped to standard input. Name a file instead.")
-                file = io.BufferedReader(_Counted(sys.stdin.buffer), _BLOCK)
+                file = _buffered(_Counted(sys.stdin.buffer))
             else:
                 file = stack.enter_context(source.open("rb"))
             if file.seekable() and (trial := _unpacked(file)) is not file:
@@ -105,7 +110,7 @@ def _unzipped(stream: io.BufferedReader, stack: ExitStack) -> io.BufferedReader:
     if {"[Content_Types].xml", "content.xml"} & set(names):
         _limits.check_whole(size)
         whole.seek(0)
-        return stream if whole is stream else io.BufferedReader(whole)
+        return stream if whole is stream else _buffered(whole)
     if len(members) != 1:
         raise InputError(
             f"The archive holds {len(members)} files ({listing(names, most=4)}). "
@@ -115,7 +120,7 @@ def _unzipped(stream: io.BufferedReader, stack: ExitStack) -> io.BufferedReader:
         member = stack.enter_context(archive.open(members[0]))
     except (RuntimeError, NotImplementedError):
         raise InputError("The archive has a password or an unusual format. Unpack it.") from None
-    return io.BufferedReader(_Counted(member), _BLOCK)
+    return _buffered(_Counted(member))
 
 
 def _encoding_shown(head: bytes) -> str:

@@ -46,7 +46,7 @@ def cell_text(value: Any) -> str:
         return json.dumps(plain, default=str, ensure_ascii=False, skipkeys=True)
     if pd.isna(value) is True:
         return ""
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 2**63:
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**63:
         return str(int(value))
     return str(value)
 

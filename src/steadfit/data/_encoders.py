@@ -122,7 +122,7 @@ def _loading(kind: str, name: str) -> Iterator[None]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        with task(f"Loading {name}"), torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]):
             yield
     except InputError:
         raise
@@ -152,7 +152,7 @@ def _folder_digest(folder: Path) -> str:
 
 def _build(kind: str, name: str, revision: str) -> Encoder:
     local = revision.startswith("sha256:")
-    with _loading(kind, name):
+    with task(f"Loading {name}"), _loading(kind, name):
         if local and _folder_digest(Path(name)) != revision:
             raise InputError(
                 f"The encoder in {name} has changed since the model was fitted. "

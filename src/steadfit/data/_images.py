@@ -21,7 +21,9 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 
 def list_images(folder: Path, notes: list[str]) -> pd.DataFrame:
     """List a folder as a table: `image`, and as `label` the subfolder, if there are any."""
-    images, others, visited = [], [], set()
+    images: list[str] = []
+    others: list[str] = []
+    visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True, onerror=_raise):
         if (real := os.path.realpath(parent)) in visited:
             folders.clear()

@@ -22,7 +22,7 @@ def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         >>> _flatten({"size": {"cm": 3}, "v": [0.5, 1], "tags": ["a"]})
         {'size.cm': 3, 'v.0': 0.5, 'v.1': 1, 'tags': '["a"]'}
     """
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, list) and all(type(item) in (int, float) for item in value):
             _limits.check_columns(len(value))

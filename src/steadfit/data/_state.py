@@ -55,8 +55,9 @@ def _texts(values: Any) -> tuple[str, ...]:
 
 
 def _column(**entry: Any) -> Column:
-    lists = {key: _texts(entry[key]) for key in ("levels", "rare", "parts") if key in entry}
-    column = Column(**(entry | lists))
+    for key in ("levels", "rare", "parts"):
+        entry[key] = _texts(entry.get(key, []))
+    column = Column(**entry)
     categories = column.levels + column.rare
     _expect(
         isinstance(column.name, str)
