@@ -39,13 +39,13 @@ def showing_progress(enabled: bool = True) -> Iterator[None]:
 def task(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Show one bar, and yield the function that advances it by a number of units.
 
-    Where stderr is a file or a pipe, the description is written once instead.
+    Where stderr is a file or a pipe, the outermost task's description is written instead.
     """
     display = _display.get()
     if display is None:
         yield lambda _units: None
         return
-    if display.disable:
+    if display.disable and not display.tasks:
         display.console.print(f"{description}...", markup=False, highlight=False)
     bar = display.add_task(description, total=total)
     try:

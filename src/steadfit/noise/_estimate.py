@@ -34,6 +34,7 @@ class NoiseEstimate:
     probabilities: Tensor
     posterior: Tensor
     p_wrong: Tensor
+    suggested: Tensor
     blend: Tensor
     bias: Tensor
 
@@ -74,9 +75,20 @@ def estimate_noise(
         probabilities=log_true.exp(),
         posterior=posterior,
         p_wrong=wrong if believed else 1 - log_true.exp().gather(1, given)[:, 0],
+        suggested=log_true.argmax(1),
         blend=fit.blend,
         bias=fit.bias,
     )
+
+
+def unseen_probabilities(logits, labels, transition, folds, *, weights, checked):
+    evidence = _evidence(logits, labels, weights, checked)
+    out = torch.zeros_like(evidence.log_probs[0])
+    for fold in folds.unique():
+        held = folds == fold
+        fit = fit_blend(evidence._replace(weights=evidence.weights * ~held), transition)
+        out[held] = blend_log_probs(evidence.log_probs[:, held], fit.blend, fit.bias).exp()
+    return out
 
 
 def _evidence(

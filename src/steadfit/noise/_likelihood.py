@@ -35,6 +35,11 @@ class Fit(NamedTuple):
     transition: Tensor
 
 
+def floored_log_probs(logits: Tensor) -> Tensor:
+    """Normalise each learner's logits, and limit how far one learner can veto a class."""
+    return logits.double().log_softmax(-1).clamp(min=-14)
+
+
 def blend_log_probs(log_probs: Tensor, blend: Tensor, bias: Tensor) -> Tensor:
     """Give log p(true | x), shape `(rows, classes)`."""
     return (torch.tensordot(blend.to(log_probs), log_probs, 1) + bias.to(log_probs)).log_softmax(1)

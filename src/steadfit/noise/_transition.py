@@ -51,8 +51,9 @@ def corrected_confusion(confusion: Tensor, transition: Tensor) -> Tensor:
     """Turn a confusion matrix counted with wrong labels into one for the true labels.
 
     Solves T' C = C_given, which holds when a label's error depends on the true class alone. It
-    favours no model, so it is the fair way to compare two. Sampling error can make cells negative;
-    those are set to 0, so the level of a rare class's recall is rough.
+    favours no model, so it is the fair way to compare two. Sampling error can make cells negative.
+    Each class's misses are then rescaled rather than only clipped, which would understate recall.
+    The level of a rare class's recall is rough all the same.
 
     Args:
         confusion: C[given, predicted], shape `(..., classes, classes)`.
@@ -68,7 +69,11 @@ def corrected_confusion(confusion: Tensor, transition: Tensor) -> Tensor:
                 [0.0000, 0.5000]])
     """
     # The pseudo-inverse also serves a singular T, whose classes cannot be told apart.
-    solved = (torch.linalg.pinv(transition.to(confusion).T) @ confusion).clamp(min=0)
+    solved = torch.linalg.pinv(transition.to(confusion).T) @ confusion
+    own = torch.eye(len(transition), dtype=torch.bool, device=confusion.device)
+    hits, misses = solved.clamp(min=0) * own, solved.clamp(min=0) * ~own
+    missed = (solved * ~own).sum(-1, keepdim=True).clamp(min=0)
+    solved = hits + misses * missed / misses.sum(-1, keepdim=True).clamp(min=1e-30)
     return solved / solved.sum((-2, -1), keepdim=True)
 
 

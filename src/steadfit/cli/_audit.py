@@ -1,0 +1,49 @@
+"""`steadfit audit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from steadfit.cli._options import Aim, Columns, Data, Reading, Training
+from steadfit.cli._terminal import check_output, output, tell
+
+_NOT_NEGATIVE = Parameter(validator=validators.Number(gte=0))
+
+
+def audit(
+    data: Data,
+    /,
+    *,
+    columns: Columns,
+    out: Path | None = None,
+    top: Annotated[int | None, _NOT_NEGATIVE] = None,
+    sample: Annotated[int, _NOT_NEGATIVE] = 0,
+    training: Training | None = None,
+    reading: Reading = None,
+) -> None:
+    """List the rows whose labels look wrong, worst first, without keeping a model.
+
+    Args:
+        data: A table or a folder of images, as for fit.
+        out: The CSV file to write, in place of stdout.
+        top: How many suspects to list. By default all that are likelier wrong than right, and at
+            least 5% of the rows.
+        sample: Add this many rows drawn at random. Once checked, they give an unbiased share of
+            wrong labels.
+    """
+    check_output(out, inputs=[data])
+
+    from steadfit.cli._files import fit_file
+    from steadfit.report._suspects import suspect_table, to_csv
+    from steadfit.report._words import noise_sentence
+
+    fitted = fit_file(data, columns, Aim(), training or Training(), reading)
+    table = suspect_table(fitted, top=top, sample=sample)
+    with output(out, encoding="utf-8-sig") as file:
+        file.write(to_csv(table))
+    tell(
+        noise_sentence(fitted.findings),
+        f"Listed {len(table):,} rows{f' in {out}' if out else ''}. Write the right label in the "
+        "'checked' column of those you look at, and pass the file to fit with --checked.",
+    )

@@ -1,0 +1,81 @@
+"""From a file and the roles of its columns to a fitted model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from steadfit._errors import InputError, suggest
+from steadfit._progress import showing_progress
+from steadfit.cli._checked import read_checked
+from steadfit.cli._objective import chosen_objective
+from steadfit.cli._options import Aim, Columns, Training
+from steadfit.cli._terminal import tell
+from steadfit.data._options import ReadOptions
+from steadfit.data._table import read_table
+from steadfit.pipeline._fit import fit
+from steadfit.pipeline._fitted import Fitted
+from steadfit.pipeline._recipe import Recipe
+
+
+def read_labelled(
+    data: Path, reading: ReadOptions | None, roles: dict[str, str | None]
+) -> pd.DataFrame:
+    """Read a table in which each flag of `roles` names a column that stays text."""
+    named = {flag: name for flag, name in roles.items() if name is not None}
+    frame, notes = read_table(data, reading or ReadOptions(), verbatim=named.values())
+    tell(*notes)
+    for flag, name in named.items():
+        _require_column(frame, name, flag, data)
+    return frame
+
+
+def fit_file(
+    data: Path, columns: Columns, aim: Aim, training: Training, reading: ReadOptions | None
+) -> Fitted:
+    """Fit a model to a file, telling the user what was guessed and noticed on the way."""
+    options = vars(training) | {"noise": _noise(training.noise)}
+    recipe = Recipe(objective=chosen_objective(aim), require=aim.require, **options)
+    checked_file = Path(columns.checked) if columns.checked else None
+    checked_file = checked_file if checked_file and checked_file.is_file() else None
+    roles = {
+        "--target": columns.target,
+        "--id": columns.id,
+        "--group": columns.group,
+        "--checked": None if checked_file else columns.checked,
+    }
+    for flag, name in roles.items():
+        if flag != "--target" and name == columns.target:
+            raise InputError(f"--target and {flag} both name {name!r}. Give {flag} another column.")
+    frame = read_labelled(data, reading, roles)
+    for name in columns.ignore:
+        _require_column(frame, name, "--ignore", data)
+    labels, ids, groups, checked = (
+        None if name is None else frame[name] for name in roles.values()
+    )
+    if checked_file:
+        checked = read_checked(checked_file, frame[columns.target], ids)
+    features = frame.drop(columns=[*filter(None, roles.values()), *columns.ignore])
+    with showing_progress():
+        fitted = fit(features, labels, recipe, groups=groups, checked=checked)
+    source = {"data": data.name, **vars(columns), "reading": vars(reading or ReadOptions())}
+    source["checked"] = checked_file.name if checked_file else columns.checked
+    rows = replace(fitted.require_rows(), ids=None if ids is None else ids.fillna("").tolist())
+    findings = replace(fitted.findings, source=source)
+    tell(*findings.notes, *(f"Warning: {text}" for text in findings.cautions + findings.warnings))
+    return Fitted(fitted.predictor, findings, rows)
+
+
+def _require_column(frame: pd.DataFrame, name: str, flag: str, data: Path) -> None:
+    if name not in frame.columns:
+        nor_file = ", nor is there such a file" if flag == "--checked" else ""
+        raise InputError(
+            f"{data} has no column {name!r} for {flag}{nor_file}. {suggest(name, frame.columns)}"
+        )
+
+
+def _noise(text: str) -> str | float:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise InputError(f"--noise must be auto or a share such as 0.2, got {text!r}.") from None

@@ -1,0 +1,39 @@
+"""`steadfit fit`."""
+
+from pathlib import Path
+
+from steadfit.cli._options import Aim, Columns, Data, Reading, Training
+from steadfit.cli._terminal import show_json
+
+
+def fit(
+    data: Data,
+    /,
+    *,
+    columns: Columns,
+    out: Path = Path("model"),
+    json: bool = False,
+    aim: Aim | None = None,
+    training: Training | None = None,
+    reading: Reading = None,
+) -> None:
+    """Train a model, and list the rows whose labels look wrong.
+
+    Args:
+        data: A table (CSV, TSV, Excel, Parquet or JSON Lines; - reads stdin), or a folder with one
+            folder of images per class.
+        out: The model folder to write. An earlier model there is replaced.
+        json: Print the summary as JSON.
+    """
+    from steadfit.cli._files import fit_file
+    from steadfit.cli._summary import fit_json, show_fit
+    from steadfit.predictor._folder import check_destination
+    from steadfit.report._save import save_model
+
+    check_destination(out)
+    fitted = fit_file(data, columns, aim or Aim(), training or Training(), reading)
+    files = save_model(fitted, out)
+    if json:
+        show_json(fit_json(fitted, out))
+    else:
+        show_fit(fitted, out, files)

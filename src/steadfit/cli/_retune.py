@@ -1,0 +1,40 @@
+"""`steadfit retune`."""
+
+from pathlib import Path
+
+from steadfit._errors import InputError
+from steadfit.cli._options import Aim
+from steadfit.cli._terminal import show_json, tell
+
+
+def retune(model: Path, /, *, out: Path, json: bool = False, aim: Aim | None = None) -> None:
+    """Give a model another objective or other rules, in seconds and without training.
+
+    What is not named stays as it is; --require "" drops the rules.
+
+    Args:
+        model: The folder that fit wrote.
+        out: The model folder to write.
+        json: Print the summary as JSON.
+    """
+    if aim is None or aim == Aim():
+        raise InputError("There is nothing to change. Pass --objective, --require or --costs.")
+
+    from steadfit.cli._objective import chosen_objective
+    from steadfit.cli._summary import fit_json, show_fit
+    from steadfit.pipeline import _fit
+    from steadfit.pipeline._fitted import load_fitted
+    from steadfit.predictor._folder import check_destination
+    from steadfit.report._save import save_model
+
+    check_destination(out)
+    fitted = load_fitted(model)
+    goal = fitted.predictor.goal
+    require = list(filter(None, aim.require)) if aim.require else goal.require
+    fitted = _fit.retune(fitted, chosen_objective(aim, goal.objective), require)
+    tell(*(f"Warning: {text}" for text in fitted.findings.warnings))
+    files = save_model(fitted, out)
+    if json:
+        show_json(fit_json(fitted, out))
+    else:
+        show_fit(fitted, out, files)

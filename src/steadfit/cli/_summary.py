@@ -1,0 +1,114 @@
+"""The closing summary of a command, for a person or as JSON."""
+
+from pathlib import Path
+from typing import Any
+
+from steadfit.cli._terminal import say, show_table
+from steadfit.objectives._goal import Goal
+from steadfit.pipeline._assess import Assessment, Figure
+from steadfit.pipeline._fitted import Fitted
+from steadfit.report import _words as words
+from steadfit.report._suspects import suspect_table
+
+_CLASSES_SHOWN = 30
+_SUSPECTS_SHOWN = 5
+_PURPOSES = {"report.html": "the report, to read or send on", "suspects.csv": "rows to check"}
+
+
+def show_assessment(goal: Goal, assessments: list[Assessment], counts: list[int]) -> None:
+    """Print the objective, the rules and each class's figures, by the first kind of label."""
+    best, *others = assessments
+    say(words.score_sentence(goal, best), bold=True)
+    say(f"That is {goal.description}.")
+    for other in others:
+        say(f"{words.score_sentence(goal, other)} Wrong labels make this one look worse.")
+    for result in best.rules:
+        say(words.rule_sentence(result))
+    shown = list(range(len(counts)))
+    if len(shown) > _CLASSES_SHOWN:
+        shown.sort(key=lambda index: (best.recall[index] or Figure(2, 2, 2)).value)
+        say(f"The {_CLASSES_SHOWN} of {len(counts)} classes that do worst; --json has them all.")
+    say()
+    show_table(
+        ["class", "rows", "found (recall)", "90% interval", "right when named (precision)"],
+        (
+            [goal.classes[index], f"{counts[index]:,}", *_class_figures(goal, best, index)]
+            for index in shown[:_CLASSES_SHOWN]
+        ),
+        text_columns=1,
+    )
+
+
+def show_fit(fitted: Fitted, out: Path, files: list[str]) -> None:
+    """Print what a fit found, and where its files are."""
+    findings = fitted.findings
+    say(f"Learnt from {sum(findings.counts):,} rows. These figures are from held-out rows.")
+    say()
+    show_assessment(fitted.predictor.goal, findings.assessments, findings.counts)
+    say()
+    say(words.noise_sentence(findings))
+    suspects = suspect_table(fitted, top=_SUSPECTS_SHOWN).query("checked == ''")
+    columns = ["row", *(["id"] if findings.source.get("id") else []), "given", "suggested"]
+    if len(suspects):
+        say("The most suspect rows:")
+        cells = suspects[[*columns, "p_wrong"]].itertuples(index=False)
+        rows = ([*row[:-1], f"{float(row[-1]):.0%}"] for row in cells)
+        show_table([*columns, "chance it is wrong"], rows, text_columns=len(columns))
+    say()
+    say(f"The model is in {out}. Use it with: steadfit predict {out} NEW_DATA")
+    for name, purpose in _PURPOSES.items():
+        if name in files:
+            say(f"  {out / name}: {purpose}")
+
+
+def assessment_json(goal: Goal, assessment: Assessment, counts: list[int]) -> dict[str, Any]:
+    """The figures of `show_assessment`."""
+    return {
+        "objective": goal.name,
+        "labels": assessment.labels,
+        "score": _figure(assessment.score),
+        "rules": [
+            {
+                "rule": rule,
+                "met": None if margin is None else margin >= 0,
+                "margin": margin,
+                **(_figure(figure) or {}),
+            }
+            for rule, figure, margin in assessment.rules
+        ],
+        "classes": [
+            {"class": name, "rows": rows, "recall": _figure(found), "precision": _figure(right)}
+            for name, rows, found, right in zip(
+                goal.classes, counts, assessment.recall, assessment.precision, strict=True
+            )
+        ],
+        "confusion": assessment.confusion,
+    }
+
+
+def fit_json(fitted: Fitted, out: Path) -> dict[str, Any]:
+    """The figures of `show_fit`."""
+    findings = fitted.findings
+    return {
+        "model": str(out),
+        **assessment_json(fitted.predictor.goal, findings.assessments[0], findings.counts),
+        "score_on_given_labels": _figure(findings.assessments[-1].score),
+        "noise_rate": findings.noise_rate,
+        "stages": findings.stages,
+        "notes": findings.notes,
+        "warnings": findings.cautions + findings.warnings,
+    }
+
+
+def _figure(figure: Figure | None) -> dict[str, float] | None:
+    return figure._asdict() if figure else None
+
+
+def _class_figures(goal: Goal, assessment: Assessment, index: int) -> list[str]:
+    found, right = assessment.recall[index], assessment.precision[index]
+    note = "too small to judge" if index in goal.ignored else words.span(found)
+    return [
+        words.number(found.value) if found else "-",
+        note,
+        words.number(right.value) if right else "-",
+    ]

@@ -1,0 +1,242 @@
+"""The scikit-learn face of steadfit."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterable
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+
+from steadfit._errors import InputError, SteadfitWarning, listing
+from steadfit._progress import showing_progress
+from steadfit.data._encoded import describe_problems
+from steadfit.objectives._specs import Objective, Require
+from steadfit.pipeline._evaluate import count_predictions
+from steadfit.pipeline._fit import fit, retune
+from steadfit.pipeline._fitted import Fitted, load_fitted
+from steadfit.pipeline._recipe import Recipe
+from steadfit.pipeline._threads import using_threads
+from steadfit.predictor._predictor import Prediction
+from steadfit.report._save import save_model
+from steadfit.report._suspects import label_issues
+
+__all__ = ["SteadfitClassifier", "load"]
+
+
+class SteadfitClassifier(ClassifierMixin, BaseEstimator):
+    """A classifier that trains for the objective you name, on labels of which some are wrong.
+
+    It takes a DataFrame as it is: numbers, categories, dates, text and missing cells. Columns are
+    matched by name. `predict_proba` estimates the probability of the true class, and `predict`
+    applies the objective's decision rule to it, so it may differ from the argmax.
+
+    Args:
+        objective: A name such as "min_recall", an object from `steadfit.objectives`, or any
+            function of the confusion matrix C[true, predicted] for which higher is better.
+        require: Rules such as "recall[fraud]>=0.9".
+        noise: "auto", the share of wrong labels, or a matrix T[true, given].
+        mode: "blend" cross-fits several learners. "network" trains one, and uses unlabelled rows.
+        threat: An opponent who may nudge the numeric columns, such as "linf:0.1" or a `Threat`,
+            in the columns' own units. It implies `mode="network"`.
+        effort: "quick", "standard" or "thorough".
+        encoder: The pretrained model for text or image columns: a name, a folder, or "none".
+        device: Where networks train; "auto" takes a GPU if there is one.
+        n_jobs: Threads; -1 is every core, and None leaves the choice to torch.
+        random_state: The same integer gives the same model.
+        verbose: Show progress bars on stderr.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        noise_rate_: The estimated share of wrong labels, a lower bound; NaN if it cannot be told.
+        transition_matrix_: The estimated T[true, given].
+        label_issues_: For each training row, in X's order and index: given, suggested, p_wrong.
+        notes_: What the fit had to say about the data, such as the columns that it left out.
+    """
+
+    def __init__(
+        self,
+        objective: Objective = "balanced_accuracy",
+        *,
+        require: Require = (),
+        noise: Any = "auto",
+        mode: str = "blend",
+        threat: Any = None,
+        effort: str = "standard",
+        encoder: str | None = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.objective = objective
+        self.require = require
+        self.noise = noise
+        self.mode = mode
+        self.threat = threat
+        self.effort = effort
+        self.encoder = encoder
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self, X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None, checked: Any = None
+    ) -> Self:
+        """Learn from the rows of X.
+
+        Args:
+            X: A DataFrame or a two-dimensional array.
+            y: Labels of any type. A missing one marks an unlabelled row; -1 is an ordinary class.
+            sample_weight: How often each row counts, relative to the others; 0 drops it.
+            groups: Rows of one group, such as a patient, are held out together.
+            checked: The trusted label where someone has checked the row, and missing elsewhere.
+        """
+        if y is None:
+            raise InputError(
+                "SteadfitClassifier requires y to be passed, but the target y is None."
+            )
+        frame, options = _as_frame(X), self.get_params(deep=False)
+        if isinstance(checked, pd.Series) and str(checked.name) in frame.columns:
+            frame = frame.drop(columns=str(checked.name))
+        n_jobs, verbose, seed = (options.pop(key) for key in ("n_jobs", "verbose", "random_state"))
+        seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+        recipe = Recipe(seed=int(seed), **options)
+        with using_threads(n_jobs), showing_progress(verbose):
+            fitted = fit(
+                frame, _as_labels(y), recipe, weights=sample_weight, groups=groups, checked=checked
+            )
+        _warn([*fitted.findings.cautions, *fitted.findings.warnings])
+        return self._adopt(fitted)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class that serves the objective best, for each row."""
+        indices = self._predict(X).indices
+        return self.classes_[indices.numpy()]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each true class, shape `(rows, classes)`."""
+        return self._predict(X).probabilities.numpy()
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The objective on the labelled rows of X, with y taken as it is. Higher is better."""
+        indices = self._predict(X).indices
+        counts = count_predictions(self.classes_, _as_labels(y), indices, sample_weight)
+        return float(self._fitted.predictor.goal.score(counts))
+
+    def retune(
+        self, objective: Objective | None = None, *, require: Require = None
+    ) -> "SteadfitClassifier":
+        """Give a new fitted classifier for another objective or other rules, without training.
+
+        What is not given stays as it is; `require=()` drops the rules.
+        """
+        check_is_fitted(self)
+        goal = self._fitted.predictor.goal
+        objective = goal.objective if objective is None else objective
+        require = goal.require if require is None else require
+        with using_threads(self.n_jobs):
+            fitted = retune(self._fitted, objective, require)
+        _warn(fitted.findings.warnings)
+        return clone(self).set_params(objective=objective, require=require)._adopt(fitted)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model folder. An earlier model there is replaced; anything else is refused."""
+        check_is_fitted(self)
+        save_model(self._fitted, Path(path))
+
+    @property
+    def label_issues_(self) -> pd.DataFrame:
+        check_is_fitted(self)
+        if self._fitted.rows is None:
+            raise AttributeError("label_issues_ needs the folder's held_out.safetensors.")
+        return label_issues(self._fitted)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        findings, self._fitted = fitted.findings, fitted
+        self.classes_ = fitted.predictor.classes
+        self.noise_rate_ = math.nan if findings.noise_rate is None else findings.noise_rate
+        self.transition_matrix_ = np.array(findings.transition)
+        self.notes_ = [*findings.notes, *findings.cautions]
+        self.n_features_in_ = len(findings.input_columns)
+        vars(self).pop("feature_names_in_", None)
+        if findings.input_columns != _positional_names(self.n_features_in_):
+            self.feature_names_in_ = np.array(findings.input_columns, dtype=object)
+        return self
+
+    def _predict(self, X: Any) -> Prediction:
+        check_is_fitted(self)
+        frame, columns = _as_frame(X), self._fitted.findings.input_columns
+        named = list(frame.columns) != _positional_names(frame.shape[1])
+        if not (named and hasattr(self, "feature_names_in_")):
+            if frame.shape[1] != len(columns):
+                raise InputError(
+                    f"X has {frame.shape[1]} features, but SteadfitClassifier is expecting "
+                    f"{len(columns)} features as input. Pass the columns that it was fitted on."
+                )
+            if named or hasattr(self, "feature_names_in_"):
+                _warn(["Only one of X and the training data has column names; going by order."])
+            frame = frame.set_axis(columns, axis=1)
+        with using_threads(self.n_jobs), torch.no_grad():
+            prediction = self._fitted.predictor.predict(frame)
+        _warn(describe_problems(prediction.problems))
+        return prediction
+
+
+def load(path: str | os.PathLike[str]) -> SteadfitClassifier:
+    """Open a model folder as a fitted classifier. No code from the folder is run."""
+    fitted = load_fitted(Path(path))
+    goal, recipe = fitted.predictor.goal, Recipe.from_state(fitted.findings.settings)
+    options = vars(recipe) | {"objective": goal.objective, "require": goal.require}
+    return SteadfitClassifier(random_state=options.pop("seed"), **options)._adopt(fitted)
+
+
+def _positional_names(n_columns: int) -> list[str]:
+    return [f"x{index}" for index in range(n_columns)]
+
+
+def _as_frame(X: Any) -> pd.DataFrame:
+    """A DataFrame with unique text as column names. Tables of other libraries are converted."""
+    if not isinstance(X, pd.DataFrame):
+        X = X.to_pandas() if hasattr(X, "to_pandas") else X
+    if not isinstance(X, pd.DataFrame):
+        X = np.array(X, dtype=object) if isinstance(X, list) and _is_ragged_in_type(X) else X
+        X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False), copy=False)
+        X = X.infer_objects()
+    if 0 in X.shape:
+        raise InputError(f"X has the shape {X.shape}. It needs at least one row and one column.")
+    names = pd.Index(map(str, X.columns))
+    if names.has_duplicates:
+        twice = listing(names[names.duplicated()].unique())
+        raise InputError(f"X has more than one column named {twice}. Rename or drop them.")
+    unnamed = list(X.columns) == list(range(X.shape[1]))
+    return X.set_axis(_positional_names(X.shape[1]) if unnamed else names, axis=1)
+
+
+def _is_ragged_in_type(rows: list) -> bool:
+    """NumPy would turn the numbers of such rows into text."""
+    return bool(rows) and isinstance(rows[0], list | tuple) and str in map(type, rows[0])
+
+
+def _as_labels(y: Any) -> Any:
+    if isinstance(y, pd.Series) or np.asarray(y, dtype=object).ndim == 1:
+        return y
+    return column_or_1d(y, warn=True)
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, SteadfitWarning, stacklevel=3)

@@ -1,0 +1,90 @@
+"""Step 5: figures with intervals, from counts of predictions."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from steadfit.objectives import precision, recall
+from steadfit.objectives._goal import Goal
+from steadfit.objectives._interval import interval
+from steadfit.pipeline._judge import Labels, Tally
+
+
+class Figure(NamedTuple):
+    """A value with its 90% interval. It is None where there are no rows to judge it on."""
+
+    value: float
+    low: float
+    high: float
+
+
+class RuleResult(NamedTuple):
+    """How a rule fared; a negative margin means that it was missed."""
+
+    rule: str
+    figure: Figure | None
+    margin: float | None
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """How predictions did against one kind of label. Lists follow the order of the classes.
+
+    Attributes:
+        labels: Which labels were counted.
+        score: The objective; None for a user's function that was not saved with the model.
+        recall: The share of each class that was found.
+        precision: The share of each class's predictions that were right.
+        confusion: C[true, predicted], summing to 1.
+        rules: The user's rules.
+    """
+
+    labels: Labels
+    score: Figure | None
+    recall: list[Figure | None]
+    precision: list[Figure | None]
+    confusion: list[list[float]]
+    rules: list[RuleResult]
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Rebuild an assessment from `dataclasses.asdict` of it, after a trip through JSON."""
+
+        def figure(values: list[float] | None) -> Figure | None:
+            return None if values is None else Figure(*values)
+
+        return cls(
+            state["labels"],
+            figure(state["score"]),
+            [figure(each) for each in state["recall"]],
+            [figure(each) for each in state["precision"]],
+            state["confusion"],
+            [RuleResult(rule, figure(each), margin) for rule, each, margin in state["rules"]],
+        )
+
+
+def assess(goal: Goal, tally: Tally, labels: Labels) -> Assessment:
+    """Compute every figure that is shown about one set of predictions."""
+    confusion, n_classes = tally.confusion, len(goal.classes)
+
+    def measure(drawn: Tensor) -> Tensor:
+        matrix = tally.to_confusion(drawn)
+        score = goal.score(matrix) if goal.scorable else torch.tensor(torch.nan)
+        return torch.cat([score[None], recall(matrix), precision(matrix), goal.rule_values(matrix)])
+
+    values = torch.stack(interval(measure, tally.counts), 1).numpy()
+    values[1 : 1 + n_classes][(tally.counts.sum(1) == 0).numpy()] = np.nan
+    values[1 + n_classes : 1 + 2 * n_classes][(tally.counts.sum(0) == 0).numpy()] = np.nan
+    score, *figures = (Figure(*row.tolist()) if np.isfinite(row).all() else None for row in values)
+    rules = zip(goal.rules, figures[2 * n_classes :], goal.margins(confusion).tolist(), strict=True)
+    return Assessment(
+        labels=labels,
+        score=score,
+        recall=figures[:n_classes],
+        precision=figures[n_classes : 2 * n_classes],
+        confusion=confusion.tolist(),
+        rules=[RuleResult(rule, each, margin if each else None) for rule, each, margin in rules],
+    )

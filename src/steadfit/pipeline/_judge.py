@@ -1,0 +1,60 @@
+"""Counting held-out predictions against the best labels there are, which are never q.
+
+A score counted with the posterior q favours the model that made q. Checked rows are used where
+they can stand for all rows, else the given labels, corrected by one frozen transition matrix.
+"""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from steadfit.noise import corrected_confusion
+from steadfit.objectives._metrics import shares
+from steadfit.pipeline._held_out import HeldOut
+
+Labels = Literal["checked", "corrected", "given"]
+_NEGLIGIBLE_NOISE = 0.01
+
+
+class Tally(NamedTuple):
+    """Rows by [label, prediction], and the map from such counts to shares by true class."""
+
+    counts: Tensor
+    to_confusion: Callable[[Tensor], Tensor] = shares
+
+    @property
+    def confusion(self) -> Tensor:
+        """C[true, predicted]."""
+        return self.to_confusion(self.counts)
+
+
+def count(labels: Tensor, predictions: Tensor, n_classes: int, weights: Tensor) -> Tensor:
+    """Add up weights by [label, prediction]."""
+    cells = (labels * n_classes + predictions).bincount(weights.double(), n_classes**2)
+    return cells.reshape(n_classes, n_classes)
+
+
+def best_labels(held: HeldOut) -> Labels:
+    """Choose the labels to judge by."""
+    if held.checked_weights is not None:
+        return "checked"
+    noisy = held.prior @ (1 - held.transition.diagonal()) >= _NEGLIGIBLE_NOISE
+    return "corrected" if noisy else "given"
+
+
+def tally(held: HeldOut, predictions: Tensor, labels: Labels, rows: Tensor | None = None) -> Tally:
+    """Count predictions for the held-out rows, or for those that the mask `rows` marks."""
+    n_classes, weights = len(held.prior), held.weights if rows is None else held.weights * rows
+    if labels == "checked" and held.checked_weights is not None:
+        weights, trusted = weights * held.checked_weights, held.checked.clamp(min=0)
+        counts = count(trusted, predictions, n_classes, weights)
+        # Each class is shrunk to its effective number of rows (Kish), so that intervals are honest.
+        squares = trusted.bincount(weights.square(), n_classes)
+        stands_for = torch.where(squares > 0, squares / counts.sum(1), 1.0)[:, None]
+        return Tally(counts / stands_for, lambda drawn: shares(drawn * stands_for))
+    counts = count(held.given, predictions, n_classes, weights)
+    if labels == "corrected":
+        return Tally(counts, lambda drawn: corrected_confusion(drawn, held.transition))
+    return Tally(counts)

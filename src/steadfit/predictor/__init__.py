@@ -1,0 +1,1 @@
+"""A fitted model and its folder. Internal; it imports no training code."""

@@ -1,0 +1,75 @@
+"""The model of `blend` mode: several learners in each of several folds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from steadfit.data._encoded import Problems
+from steadfit.data._features import Features
+from steadfit.noise._likelihood import blend_log_probs, floored_log_probs
+from steadfit.predictor._constant import Constant
+from steadfit.predictor._kernel import Kernel
+from steadfit.predictor._learner import Inputs, Learner
+from steadfit.predictor._network import Networks
+from steadfit.predictor._scaling import Scaling
+from steadfit.predictor._state import nested, part
+from steadfit.predictor._trees import Trees
+
+_KINDS: tuple[type[Learner], ...] = (Trees, Kernel, Networks, Constant)
+_CHUNK = 4096
+
+
+def learner_logits(learner: Learner, inputs: Inputs) -> Tensor:
+    """Run a learner over any number of rows in bounded working memory."""
+    chunks = (inputs.take(slice(start, start + _CHUNK)) for start in range(0, len(inputs), _CHUNK))
+    return torch.cat([learner.logits(chunk) for chunk in chunks])
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """Blends the learners within each fold, then averages the folds' probabilities.
+
+    Attributes:
+        scaling: Makes the dense inputs.
+        folds: The learners of each fold by name, in the order of `weights`.
+        weights: The weight of each learner's log-probabilities.
+        bias: Added to each class's blended score.
+    """
+
+    scaling: Scaling
+    folds: Sequence[Mapping[str, Learner]]
+    weights: Tensor
+    bias: Tensor
+    kind: ClassVar[str] = "blend"
+
+    def predict(self, features: Features, frame: pd.DataFrame) -> tuple[Tensor, Problems]:
+        encoded = features.transform(frame)
+        inputs = Inputs(encoded, self.scaling.dense(encoded))
+        total = torch.zeros(len(inputs), len(self.bias), dtype=torch.float64)
+        for learners in self.folds:
+            logits = torch.stack([learner_logits(each, inputs) for each in learners.values()])
+            total += blend_log_probs(floored_log_probs(logits), self.weights, self.bias).exp()
+        return total / len(self.folds), encoded.problems
+
+    def to_state(self) -> dict[str, Any]:
+        state = {"weights": self.weights, "bias": self.bias}
+        state |= nested("scaling", self.scaling.to_state())
+        for fold, learners in enumerate(self.folds):
+            for name, learner in learners.items():
+                state |= nested(f"fold{fold}.{name}", learner.to_state())
+        layout = [[[name, each.kind] for name, each in fold.items()] for fold in self.folds]
+        return state | {"layout": layout}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        kinds = {kind.kind: kind for kind in _KINDS}
+        folds = [
+            {name: kinds[kind].from_state(part(f"fold{fold}.{name}", state)) for name, kind in each}
+            for fold, each in enumerate(state["layout"])
+        ]
+        scaling = Scaling.from_state(part("scaling", state))
+        return cls(scaling, folds, state["weights"], state["bias"])

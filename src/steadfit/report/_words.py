@@ -1,0 +1,62 @@
+"""The findings in plain sentences, shared by the terminal and the report."""
+
+from steadfit.objectives._goal import Goal
+from steadfit.pipeline._assess import Assessment, Figure, RuleResult
+from steadfit.pipeline._fitted import Findings
+
+LABELS = {
+    "checked": "against the labels that were checked",
+    "corrected": "estimated by correcting for wrong labels",
+    "given": "against the labels as given",
+}
+_PLAIN_NUMBERS = ("cost", "function", "mcc", "quadratic_kappa")
+
+
+def number(value: float, goal: Goal | None = None) -> str:
+    """Show a share as a percentage, and the score of a goal that is no share as it is."""
+    return f"{value:.3g}" if goal and goal.kind in _PLAIN_NUMBERS else f"{value:.1%}"
+
+
+def span(figure: Figure | None, goal: Goal | None = None) -> str:
+    """Show an interval."""
+    return f"{number(figure.low, goal)} to {number(figure.high, goal)}" if figure else ""
+
+
+def score_sentence(goal: Goal, assessment: Assessment) -> str:
+    """State the objective, its interval and the labels that it was counted with."""
+    if assessment.score is None:
+        return f"{goal.name} cannot be scored here: a function is not saved with its model."
+    return (
+        f"{goal.name}: {number(assessment.score.value, goal)} "
+        f"(90% interval {span(assessment.score, goal)}), {LABELS[assessment.labels]}."
+    )
+
+
+def rule_sentence(result: RuleResult) -> str:
+    """State whether a rule held, and by how much."""
+    if result.figure is None or result.margin is None:
+        return f"{result.rule}: not judged, as no row of its class was there."
+    return (
+        f"{result.rule}: {'met' if result.margin >= 0 else 'MISSED'} by "
+        f"{100 * abs(result.margin):.1f} points, at {number(result.figure.value)} "
+        f"(90% interval {span(result.figure)})."
+    )
+
+
+def noise_sentence(findings: Findings) -> str:
+    """State the share of wrong labels, which is never called zero."""
+    rate, n_rows = findings.noise_rate, sum(findings.counts)
+    if rate is None:
+        return (
+            "The share of wrong labels cannot be told: the classes overlap too much, or the rows "
+            "are too few. Checking a random sample would settle it (steadfit audit --sample 200)."
+        )
+    amount = f"About {rate:.0%} of the labels ({round(rate * n_rows):,} of {n_rows:,})"
+    if findings.settings["noise"] != "auto":
+        return f"{amount} are taken to be wrong, going by the noise that you stated."
+    if findings.assessments[0].labels == "checked":
+        return f"{amount} are wrong, going by the {findings.n_checked:,} rows that were checked."
+    return (
+        f"{amount if rate >= 0.01 else 'Under 1% of the labels'} look wrong. There may be more: "
+        "mistakes that are made consistently look right to a model."
+    )
