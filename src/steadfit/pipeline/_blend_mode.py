@@ -1,6 +1,5 @@
 """Step 2 in `blend` mode: cross-fit several learners, then again once the noise is known."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,24 +12,18 @@ from steadfit.objectives import balanced_accuracy
 from steadfit.objectives._decision import bayes_rule
 from steadfit.pipeline._calibrate import calibrate
 from steadfit.pipeline._effort import EFFORTS
-from steadfit.pipeline._fit_kernel import fit_kernel
-from steadfit.pipeline._fit_networks import fit_networks
-from steadfit.pipeline._fit_trees import fit_trees
 from steadfit.pipeline._folds import assign_folds, related_rows, validation_rows
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._judge import best_labels, tally
 from steadfit.pipeline._learnt import Learnt
 from steadfit.pipeline._lesson import Labelled, Lesson
 from steadfit.pipeline._task import Task
+from steadfit.pipeline._trainers import FIRST_ROUND, SECOND_ROUND, Trainers
 from steadfit.predictor._blend import Blend, learner_logits
 from steadfit.predictor._constant import Constant
 from steadfit.predictor._learner import Inputs, Learner
 from steadfit.predictor._scaling import Scaling
 
-# A trainer returns None where it has nothing to learn from.
-Trainers = Mapping[str, Callable[[Lesson], Learner | None]]
-FIRST_ROUND: Trainers = {"trees": fit_trees, "kernel": fit_kernel, "networks": fit_networks}
-SECOND_ROUND: Trainers = {"corrected-trees": fit_trees, "co-taught-networks": fit_networks}
 _WORTH_A_SECOND_ROUND = 0.03
 
 
