@@ -30,13 +30,11 @@ def farthest(gradient: Tensor, norm: float, room: Tensor | None) -> Tensor:
 
 
 def nearest(points: Tensor, norm: float, room: Tensor | None) -> Tensor:
-    """Project onto the ball and the box together, which one after the other would not do."""
+    """Project onto a 1- or 2-norm ball and the box, which one after the other would not do."""
     if norm == 2 and room is None:
         return points / torch.linalg.vector_norm(points, dim=-1, keepdim=True).clamp_min(1)
     sizes = points.abs()
     room = sizes if room is None else room.minimum(sizes)
-    if norm == math.inf:
-        return points.sign() * room.clamp_max(1)
     shrunk = sizes * _stretch(sizes, room) if norm == 2 else sizes - _threshold(sizes, room)
     return points.sign() * shrunk.clamp_min(0).minimum(room)
 

@@ -1,9 +1,13 @@
 """The worst case of a linear model, which needs no search."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from steadfit._errors import InputError, suggest
+from steadfit.attacks._losses import log_odds
 from steadfit.attacks._region import Region
 from steadfit.attacks._threat import Threat
 from steadfit.geometry import dual_norm
@@ -14,6 +18,8 @@ from steadfit.geometry._scores import (
     rival_scores,
     rows_per_chunk,
 )
+
+_REDUCTIONS: dict[str, Callable] = {"mean": torch.mean, "sum": torch.sum, "none": torch.clone}
 
 
 def linear_robust_logits(
@@ -73,8 +79,12 @@ def linear_robust_loss(
     With two classes this is exactly the worst loss within the threat. With more it is an upper
     bound, since each wrong class gets its own worst input. `reduction` is as in torch.
     """
+    if reduction not in _REDUCTIONS:
+        raise InputError(f"{reduction!r} is not a reduction. {suggest(reduction, _REDUCTIONS)}")
     logits = linear_robust_logits(weight, bias, inputs, targets, threat)
-    return functional.cross_entropy(logits, targets.long(), reduction=reduction)
+    # Torch's cross-entropy loses the true class's gradient to rounding once it is far ahead, and a
+    # normalised step would then be taken, at full length, in the wrong direction.
+    return _REDUCTIONS[reduction](functional.softplus(log_odds(logits, targets.long())))
 
 
 @torch.no_grad()

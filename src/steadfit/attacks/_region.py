@@ -66,13 +66,13 @@ class Region:
 
     def project(self, change: Tensor) -> Tensor:
         """Give the nearest change that the threat allows."""
-        room = self.box and torch.where(change > 0, self.box[1], -self.box[0])
-        return nearest(change, self.norm, room)
+        if self.norm == math.inf:
+            return change.clamp(*self.box).clamp_(-1, 1) if self.box else change.clamp(-1, 1)
+        return nearest(change, self.norm, self._room(change))
 
     def farthest(self, gradient: Tensor) -> Tensor:
         """Give the change that most raises a linear function; leading axes broadcast."""
-        room = self.box and torch.where(gradient > 0, self.box[1], -self.box[0])
-        return farthest(gradient, self.norm, room)
+        return farthest(gradient, self.norm, self._room(gradient))
 
     def ascend(self, change: Tensor, gradient: Tensor, size: Tensor | float) -> Tensor:
         """Take the steepest step of length `size` that stays in bounds, then project it."""
@@ -80,6 +80,9 @@ class Region:
         if self.box and self.norm != math.inf:  # There, the projection comes to the same.
             room = torch.where(gradient > 0, self.box[1] - change, change - self.box[0]) / size
         return self.project(change + size * farthest(gradient, self.norm, room))
+
+    def _room(self, direction: Tensor) -> Tensor | None:
+        return torch.where(direction > 0, self.box[1], -self.box[0]) if self.box else None
 
     def _per_feature(self, name: str, values: Any) -> Tensor:
         values, row = self.origin.new_tensor(values), self.inputs.shape[1:]

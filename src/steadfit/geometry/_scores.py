@@ -5,6 +5,8 @@ from torch import Tensor
 
 from steadfit._errors import InputError
 
+_CHUNK_CELLS = 2**22
+
 
 def check_targets(targets: Tensor, n_rows: int, n_classes: int) -> None:
     """Raise unless `targets` holds a class index for each row."""
@@ -54,4 +56,4 @@ def class_distances(weight: Tensor, targets: Tensor, norm: float) -> Tensor:
 
 def rows_per_chunk(weight: Tensor) -> int:
     """Say how many copies of `weight` may be held at once."""
-    return max(1, 2**22 // weight.numel())
+    return max(1, _CHUNK_CELLS // weight.numel())

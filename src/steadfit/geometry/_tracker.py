@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -55,20 +56,16 @@ class MarginTracker:
                 f"A {type(model).__name__} has no weight and bias of its own. Pass the linear "
                 "layer, with the features that it receives as inputs."
             )
-        self._model, self._data = model, (inputs, targets)
-        self._threat = {"threat_norm": threat_norm, "radius": radius}
-        self.largest = {
-            norm: max_margin(
-                inputs,
-                targets,
-                weight_norm=norm,
-                threat_norm=threat_norm,
-                radius=radius,
-                bias=model.bias is not None,
-                n_logits=len(torch.atleast_2d(model.weight)),
-            ).margin
-            for norm in weight_norms
+        self._model = model
+        self._problem: dict[str, Any] = {
+            "inputs": inputs,
+            "targets": targets,
+            "threat_norm": threat_norm,
+            "radius": radius,
         }
+        has_bias, n_logits = model.bias is not None, len(torch.atleast_2d(model.weight))
+        solve = partial(max_margin, **self._problem, bias=has_bias, n_logits=n_logits)
+        self.largest = {norm: solve(weight_norm=norm).margin for norm in weight_norms}
         self.history: dict[float, list[float]] = {norm: [] for norm in self.largest}
 
     def record(self) -> dict[float, float]:
@@ -79,13 +76,16 @@ class MarginTracker:
         return ratios
 
     def heading_for(self) -> float | None:
-        """Give the norm whose ratio is now the highest; None while some row is still wrong."""
+        """Give the norm whose ratio is now the highest; None while some row is still wrong.
+
+        The lead can change hands for thousands of steps, so see in `history` which still rises.
+        """
         positive = {norm: ratio for norm, ratio in self._ratios().items() if ratio > 0}
         return max(positive, key=positive.__getitem__, default=None)
 
     def _ratios(self) -> dict[float, float]:
         weight, bias = self._model.weight, self._model.bias
         return {
-            norm: margin(weight, bias, *self._data, weight_norm=norm, **self._threat) / largest
+            norm: margin(weight, bias, weight_norm=norm, **self._problem) / largest
             for norm, largest in self.largest.items()
         }
