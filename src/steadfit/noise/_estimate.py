@@ -1,5 +1,6 @@
 """Estimating label noise from predictions for rows that the learners did not see."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,25 +9,43 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from steadfit._errors import InputError
+from steadfit.noise._checked import checked_weights
 from steadfit.noise._likelihood import (
     Evidence,
     Fit,
     blend_log_probs,
     fit_blend,
     fit_blend_and_transition,
+    fit_transition,
+    floored_log_probs,
     joint_log_probs,
     safe_log,
+    with_unmixed,
 )
 from steadfit.noise._transition import as_transition, forget_rates
 
-TINY_CLASS = 10
-_ANCHOR_SHARE = 0.25
+TINY_CLASS = 10  # A class with fewer rows is taken on trust.
+NEGLIGIBLE_NOISE = 0.02
+_CONFIDENT_SHARE = 0.25
 _SEPARATION_GATE = 0.8
+_MOST_CELLS = 1_000_000  # Rows times classes; the few parameters need no more.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NoiseEstimate:
-    """What `estimate_noise` found. All tensors are float64, on the CPU."""
+    """What `estimate_noise` found. Its tensors are on the CPU.
+
+    Attributes:
+        rate: The share of wrong labels. It is a lower bound, since a learner absorbs mistakes that
+            are made consistently. NaN if noise cannot be told from overlap; T is then the identity.
+        transition: T[true, given].
+        prior: The share of each true class.
+        probabilities: p(true | x), shape `(rows, classes)`.
+        posterior: q = p(true | x, given label), of the same shape.
+        p_wrong: How likely each label is wrong, to rank suspects by. It is 1 - q[given], and where
+            T is near the identity, 1 - p(given | x).
+        suggested: The likeliest class of each row.
+    """
 
     rate: float
     transition: Tensor
@@ -35,8 +54,6 @@ class NoiseEstimate:
     posterior: Tensor
     p_wrong: Tensor
     suggested: Tensor
-    blend: Tensor
-    bias: Tensor
 
     @property
     def forget_rates(self) -> Tensor:
@@ -52,75 +69,191 @@ def estimate_noise(
     weights: Tensor | None = None,
     checked: Tensor | None = None,
 ) -> NoiseEstimate:
-    """Estimate the transition matrix, the true prior and each row's true class."""
-    evidence = _evidence(logits, labels, weights, checked)
-    n_classes = logits.shape[-1]
-    believed = True
-    if isinstance(noise, str) and noise == "auto":
-        plain = fit_blend(evidence, torch.eye(n_classes, dtype=torch.float64))
-        fit = fit_blend_and_transition(evidence, _anchors(evidence, plain))
-        believed = _separation(evidence, fit) >= _SEPARATION_GATE
-        fit = fit if believed else plain
-    else:
-        fit = fit_blend(evidence, as_transition(noise, n_classes))
-    log_true = blend_log_probs(evidence.log_probs, fit.blend, fit.bias)
-    posterior = joint_log_probs(evidence, log_true, safe_log(fit.transition)).softmax(1)
-    share = evidence.weights / evidence.weights.sum()
-    given = evidence.labels[:, None]
-    wrong = 1 - posterior.gather(1, given)[:, 0]
-    return NoiseEstimate(
-        rate=float(share @ wrong) if believed else float("nan"),
-        transition=fit.transition,
-        prior=share @ posterior,
-        probabilities=log_true.exp(),
-        posterior=posterior,
-        p_wrong=wrong if believed else 1 - log_true.exp().gather(1, given)[:, 0],
-        suggested=log_true.argmax(1),
-        blend=fit.blend,
-        bias=fit.bias,
-    )
+    """Estimate the transition matrix, the true prior and each row's true class.
+
+    One likelihood fits the matrix together with a blend of the learners, which also calibrates
+    them. Labels of a class with under 10 rows are taken as right.
+
+    Args:
+        logits: Logits or log-probabilities from models that did not see these rows, shape
+            `(rows, classes)`, or `(learners, rows, classes)` to blend several.
+        labels: The given class indices.
+        noise: "auto", or the known rate or matrix T[true, given].
+        weights: How often each row counts.
+        checked: The trusted class where someone has checked the row, and -1 elsewhere. If these
+            include a random sample, they measure T directly.
+
+    Examples:
+        >>> from steadfit.noise import flip_labels
+        >>> generator = torch.Generator().manual_seed(0)
+        >>> true = torch.randint(3, (3000,), generator=generator)
+        >>> logits = 3 * one_hot(true) + torch.randn(3000, 3, generator=generator)
+        >>> given = flip_labels(true, 0.2, generator=generator).labels
+        >>> round(estimate_noise(logits, given).rate, 1)
+        0.2
+    """
+    return NoiseModel(logits, labels, noise=noise, weights=weights, checked=checked).estimate()
 
 
-def unseen_probabilities(logits, labels, transition, folds, *, weights, checked):
-    evidence = _evidence(logits, labels, weights, checked)
-    out = torch.zeros_like(evidence.log_probs[0])
-    for fold in folds.unique():
-        held = folds == fold
-        fit = fit_blend(evidence._replace(weights=evidence.weights * ~held), transition)
-        out[held] = blend_log_probs(evidence.log_probs[:, held], fit.blend, fit.bias).exp()
-    return out
+class NoiseModel:
+    """The fitted likelihood behind `estimate_noise`, which describes the arguments.
+
+    Attributes:
+        fit: The transition matrix and the blend. With `unmix`, that is a blend of the learners as
+            `with_unmixed` extends them; without, it keeps a linear model linear.
+        believed: Whether noise could be told from overlap.
+    """
+
+    def __init__(
+        self,
+        logits: Tensor,
+        labels: Tensor,
+        *,
+        noise: Literal["auto"] | float | Tensor = "auto",
+        weights: Tensor | None = None,
+        checked: Tensor | None = None,
+        unmix: bool = True,
+    ) -> None:
+        self._unmix = unmix
+        self._checked = torch.full((len(labels),), -1) if checked is None else checked.cpu().long()
+        self._evidence = _evidence(logits, labels, weights, self._checked)
+        n_rows, n_classes = self._evidence.allowed.shape
+        self._sample = torch.randperm(n_rows, generator=torch.Generator().manual_seed(0))
+        self._sample = self._sample[: max(_MOST_CELLS // n_classes, 20 * n_classes)].sort().values
+        if isinstance(noise, str) and noise == "auto":
+            transition = self._measured_transition()
+        else:
+            transition = as_transition(noise, n_classes)
+        self.believed = transition is not None
+        self._transition = torch.eye(n_classes).double() if transition is None else transition
+        self.fit = fit_blend(self._unmixed(self._sample), self._transition)
+
+    def estimate(self) -> NoiseEstimate:
+        """Apply the fit to every row."""
+        evidence, transition = self._evidence, self._transition
+        log_true = self._log_true(self.fit, torch.arange(len(evidence.labels)))
+        posterior = joint_log_probs(evidence, log_true, safe_log(transition)).softmax(1)
+        share, own = (
+            evidence.weights / evidence.weights.sum(),
+            one_hot(evidence.labels, len(transition)).bool(),
+        )
+        wrong = posterior.masked_fill(own, 0).sum(1)
+        rate, prior = float(share @ wrong), share @ posterior
+        # With T near the identity, q only repeats the label, and the features alone must decide.
+        if prior @ (1 - transition.diagonal()) < NEGLIGIBLE_NOISE:
+            verdict = (log_true + evidence.allowed).softmax(1)
+        else:
+            verdict = posterior
+        return NoiseEstimate(
+            rate=rate if self.believed else math.nan,
+            transition=transition,
+            prior=prior,
+            probabilities=log_true.exp(),
+            posterior=posterior,
+            p_wrong=verdict.masked_fill(own, 0).sum(1),
+            suggested=verdict.argmax(1),
+        )
+
+    def unseen_probabilities(self, folds: Tensor) -> Tensor:
+        """Give p(true | x) for each fold's rows from a blend fitted to the other folds alone."""
+        unseen = torch.zeros_like(self._evidence.allowed)
+        for fold in torch.unique(folds):
+            others = self._sample[folds[self._sample] != fold]
+            fit = fit_blend(self._unmixed(others), self._transition, start=self.fit)
+            rows = (folds == fold).nonzero()[:, 0]
+            unseen[rows] = self._log_true(fit, rows).exp()
+        return unseen
+
+    def _measured_transition(self) -> Tensor | None:
+        """T from checked rows if they can stand for all, else from the learners, else None."""
+        evidence, sample = self._evidence, self._evidence.take(self._sample)
+        n_classes = evidence.allowed.shape[1]
+        plain = fit_blend(
+            sample._replace(allowed=torch.zeros_like(sample.allowed)), torch.eye(n_classes).double()
+        )
+        if (self._checked >= 0).any():
+            log_given = blend_log_probs(evidence.log_probs, plain.blend, plain.bias)
+            suspicion = -log_given.gather(1, evidence.labels[:, None])[:, 0]
+            stands_for = checked_weights(self._checked, evidence.labels, suspicion)
+            if stands_for is not None:
+                return fit_transition(_checked_counts(evidence, self._checked, stands_for))
+        open_to_doubt = sample.allowed.isfinite().sum(1) > 1
+        if not open_to_doubt.any():
+            return None
+        fit = fit_blend_and_transition(sample, _confident_counts(sample, plain))
+        if _separation(sample, fit) < _SEPARATION_GATE:
+            return None
+        tiny = evidence.labels.bincount(minlength=n_classes) < TINY_CLASS
+        trusting = torch.where(tiny | tiny[:, None], torch.eye(n_classes), fit.transition)
+        return trusting / trusting.sum(1, keepdim=True)
+
+    def _unmixed(self, rows: Tensor) -> Evidence:
+        evidence = self._evidence.take(rows)
+        if not self._unmix:
+            return evidence
+        return evidence._replace(log_probs=with_unmixed(evidence.log_probs, self._transition))
+
+    def _log_true(self, fit: Fit, rows: Tensor) -> Tensor:
+        chunks = (self._unmixed(chunk).log_probs for chunk in rows.split(len(self._sample)))
+        return torch.cat([blend_log_probs(chunk, fit.blend, fit.bias) for chunk in chunks])
 
 
-def _evidence(
-    logits: Tensor, labels: Tensor, weights: Tensor | None, checked: Tensor | None
-) -> Evidence:
-    log_probs = logits.detach().cpu().double().log_softmax(-1).clamp(min=-14)
+def _evidence(logits: Tensor, labels: Tensor, weights: Tensor | None, checked: Tensor) -> Evidence:
+    log_probs = floored_log_probs(logits.detach().cpu())
     log_probs = log_probs[None] if log_probs.ndim == 2 else log_probs
     labels = labels.cpu().long()
-    if log_probs.ndim != 3 or labels.shape != log_probs.shape[1:2]:
-        raise InputError("logits must have shape (rows, classes), with one label per row.")
-    n_classes = log_probs.shape[2]
     weights = torch.ones(len(labels)).double() if weights is None else weights.cpu().double()
+    if log_probs.ndim != 3 or {labels.shape, weights.shape, checked.shape} != {
+        log_probs.shape[1:2]
+    }:
+        raise InputError(
+            f"logits has the shape {tuple(logits.shape)} and labels {tuple(labels.shape)}. Pass "
+            "(rows, classes), with one label, and any weight or checked label, for each row."
+        )
+    n_classes = log_probs.shape[2]
+    if (
+        n_classes < 2
+        or not len(labels)
+        or labels.min() < 0
+        or labels.maximum(checked).max() >= n_classes
+    ):
+        raise InputError(
+            f"Labels must be indices of the {n_classes} columns of logits, of which there must be "
+            "at least two. For one logit s, pass the columns (0, s)."
+        )
+    if log_probs.isnan().any():
+        raise InputError("logits holds NaN or infinity. Check the model that gave them.")
     tiny = labels.bincount(minlength=n_classes) < TINY_CLASS
-    known = torch.where(tiny[labels], labels, -1)
-    if checked is not None:
-        known = torch.where(checked.cpu() >= 0, checked.cpu(), known)
-    possible = one_hot(known.clamp(min=0), n_classes).bool() | (known < 0)[:, None]
+    known = torch.where(checked >= 0, checked, torch.where(tiny[labels], labels, -1))[:, None]
+    possible = torch.where(known >= 0, known == torch.arange(n_classes), ~tiny)
     return Evidence(log_probs, labels, weights, possible.double().log())
 
 
-def _anchors(evidence: Evidence, plain: Fit) -> Tensor:
+def _confident_counts(evidence: Evidence, plain: Fit) -> Tensor:
+    """Count the labels of the surest rows of each predicted class, scaled up to all its rows.
+
+    A flexible learner absorbs flips that go one way as a shift in probability, which the
+    likelihood alone then reads as no noise. They show here, where the class is not in doubt.
+    """
     confidence, predicted = blend_log_probs(evidence.log_probs, plain.blend, plain.bias).max(1)
     counts = torch.zeros_like(plain.transition)
     for true in range(len(counts)):
         rows = (predicted == true).nonzero()[:, 0]
         order = confidence[rows].argsort(descending=True, stable=True)
-        rows = rows[order[: int(len(rows) * _ANCHOR_SHARE)]]
-        counts[true].index_add_(0, evidence.labels[rows], evidence.weights[rows] / _ANCHOR_SHARE)
+        rows = rows[order[: int(len(rows) * _CONFIDENT_SHARE)]]
+        counts[true].index_add_(0, evidence.labels[rows], evidence.weights[rows] / _CONFIDENT_SHARE)
     return counts
 
 
+def _checked_counts(evidence: Evidence, checked: Tensor, stands_for: Tensor) -> Tensor:
+    """Count [true, given] over the checked rows, scaled to their effective number (Kish)."""
+    weights, n_classes = stands_for * evidence.weights, evidence.allowed.shape[1]
+    cells = (checked.clamp(min=0) * n_classes + evidence.labels).bincount(weights, n_classes**2)
+    return cells.reshape(n_classes, n_classes) * weights.sum() / weights.square().sum()
+
+
 def _separation(evidence: Evidence, fit: Fit) -> float:
+    """The top probability, averaged by predicted class. Below the gate, overlap passes for noise."""
     confidence, predicted = blend_log_probs(evidence.log_probs, fit.blend, fit.bias).exp().max(1)
     sizes = predicted.bincount()
     return float((predicted.bincount(confidence)[sizes > 0] / sizes[sizes > 0]).mean())

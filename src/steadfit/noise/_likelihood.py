@@ -5,17 +5,24 @@ sum_c p(c | x) T[c, y].
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.optimize import Bounds, minimize
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn.functional import logsigmoid
+from torch.nn.utils import parameters_to_vector
 
 # Standard deviations of the priors, on the logit scale.
 _BLEND_SPREAD = 2.0
 _BIAS_SPREAD = 2.0
+_SHARED_RATE_SPREAD = 10.0
 _RATE_SPREAD = 0.5  # A class's rate around the shared one.
 _COLUMN_SPREAD = 2.0  # How much more often one label is the wrong one, whatever the true class.
+_UNMIXED_SOFTNESS = 0.03
 
 
 class Evidence(NamedTuple):
@@ -25,6 +32,10 @@ class Evidence(NamedTuple):
     labels: Tensor  # (rows,)
     weights: Tensor  # (rows,)
     allowed: Tensor  # (rows, classes): 0 where the class may be the true one, else -inf.
+
+    def take(self, rows: Tensor) -> "Evidence":
+        """Pick rows by position or mask."""
+        return Evidence(self.log_probs[:, rows], *(each[rows] for each in self[1:]))
 
 
 class Fit(NamedTuple):
@@ -38,6 +49,21 @@ class Fit(NamedTuple):
 def floored_log_probs(logits: Tensor) -> Tensor:
     """Normalise each learner's logits, and limit how far one learner can veto a class."""
     return logits.double().log_softmax(-1).clamp(min=-14)
+
+
+def with_unmixed(log_probs: Tensor, transition: Tensor) -> Tensor:
+    """Follow the learners' log-probabilities with the same again, the flips taken out.
+
+    A learner of the given labels predicts p T. Sharpening undoes flips that go everywhere alike,
+    but only T's inverse undoes those that go to one class.
+    """
+    unmixed = soft_log(log_probs.exp() @ torch.linalg.pinv(transition), _UNMIXED_SOFTNESS)
+    return torch.cat([log_probs, unmixed.log_softmax(-1)])
+
+
+def soft_log(estimates: Tensor, softness: float) -> Tensor:
+    """The logarithm, up to a constant, of estimated shares that may have come out below 0."""
+    return (estimates / softness).asinh()
 
 
 def blend_log_probs(log_probs: Tensor, blend: Tensor, bias: Tensor) -> Tensor:
@@ -55,41 +81,66 @@ def safe_log(transition: Tensor) -> Tensor:
     return transition.clamp(min=1e-12).log()
 
 
-def fit_blend(evidence: Evidence, transition: Tensor) -> Fit:
-    """Fit the blend for a known transition matrix."""
+def fit_blend(evidence: Evidence, transition: Tensor, start: Fit | None = None) -> Fit:
+    """Fit the blend for a known transition matrix, from `start` if it is near."""
     log_transition = safe_log(transition)
     blend, bias = _starting_blend(evidence)
-    _minimise(lambda: _blend_cost(evidence, blend, bias, log_transition), [blend, bias], evidence)
-    return Fit(blend.detach().abs(), bias.detach(), transition)
+    if start is not None:
+        blend, bias = start.blend.clone().requires_grad_(), start.bias.clone().requires_grad_()
+    cost = partial(_blend_cost, evidence, blend, bias, log_transition)
+    _minimise(cost, [blend, bias], evidence.weights.sum(), bounded=len(blend))
+    return Fit(blend.detach(), bias.detach(), transition)
 
 
-def fit_blend_and_transition(evidence: Evidence, anchors: Tensor) -> Fit:
-    """Fit both together; `anchors[c, y]` counts rows taken to be of class c and labelled y."""
-    n_classes = len(anchors)
-    own = torch.eye(n_classes, dtype=torch.bool)
-    wrong = anchors.masked_fill(own, 0)
-    shared = ((wrong.sum() + 1) / (anchors.sum() + 2)).clamp(max=0.5).logit().requires_grad_()
-    by_class, by_column = (anchors.new_zeros(n_classes).requires_grad_() for _ in range(2))
-    by_cell = torch.zeros_like(anchors, requires_grad=True)
-    blend, bias = _starting_blend(evidence)
-
-    def log_transition() -> Tensor:
-        rate = (shared + by_class)[:, None]
-        targets = (by_column + by_cell).masked_fill(own, -1e9).log_softmax(1)
-        return torch.where(own, logsigmoid(-rate), logsigmoid(rate) + targets)
+def fit_blend_and_transition(evidence: Evidence, counts: Tensor) -> Fit:
+    """Fit both together; `counts[c, y]` are further rows of class c that were labelled y."""
+    (blend, bias), flips = _starting_blend(evidence), _Flips.start(counts)
 
     def cost() -> Tensor:
-        matrix = log_transition()
-        return (
-            _blend_cost(evidence, blend, bias, matrix)
-            - (anchors * matrix).sum()
-            + _normal_cost(by_class, _RATE_SPREAD)
-            + _normal_cost(by_column, _COLUMN_SPREAD)
-            + 2 * (by_cell.square() / 0.5).log1p().sum()  # Heavy tails: a few cells may stand out.
+        log_transition = flips.log_transition()
+        return _blend_cost(evidence, blend, bias, log_transition) + flips.cost(
+            counts, log_transition
         )
 
-    _minimise(cost, [blend, bias, shared, by_class, by_column, by_cell], evidence)
-    return Fit(blend.detach().abs(), bias.detach(), log_transition().detach().exp())
+    _minimise(cost, [blend, bias, *flips], evidence.weights.sum(), bounded=len(blend))
+    return Fit(blend.detach(), bias.detach(), flips.log_transition().detach().exp())
+
+
+def fit_transition(counts: Tensor) -> Tensor:
+    """Smooth counts by [true, given] into a transition matrix."""
+    flips = _Flips.start(counts)
+    _minimise(lambda: flips.cost(counts, flips.log_transition()), list(flips), counts.sum())
+    return flips.log_transition().detach().exp()
+
+
+class _Flips(NamedTuple):
+    """The logits of T, arranged so that small classes borrow from the others."""
+
+    shared_rate: Tensor
+    class_rates: Tensor
+    columns: Tensor
+    cells: Tensor
+
+    @classmethod
+    def start(cls, counts: Tensor) -> "_Flips":
+        rate = (counts.sum() - counts.trace() + 1) / (counts.sum() + 2)
+        zeros = map(torch.zeros_like, (counts[0], counts[0], counts))
+        return cls(*(each.requires_grad_() for each in (rate.clamp(max=0.5).logit(), *zeros)))
+
+    def log_transition(self) -> Tensor:
+        own = torch.eye(len(self.cells), dtype=torch.bool)
+        rates = (self.shared_rate + self.class_rates)[:, None]
+        targets = (self.columns + self.cells).masked_fill(own, -1e9).log_softmax(1)
+        return torch.where(own, logsigmoid(-rates), logsigmoid(rates) + targets)
+
+    def cost(self, counts: Tensor, log_transition: Tensor) -> Tensor:
+        return (
+            -(counts * log_transition).sum()
+            + _normal_cost(self.shared_rate, _SHARED_RATE_SPREAD)
+            + _normal_cost(self.class_rates, _RATE_SPREAD)
+            + _normal_cost(self.columns, _COLUMN_SPREAD)
+            + 2 * (2 * self.cells.square()).log1p().sum()  # Heavy tails: a few cells may stand out.
+        )
 
 
 def _starting_blend(evidence: Evidence) -> tuple[Tensor, Tensor]:
@@ -103,7 +154,7 @@ def _normal_cost(values: Tensor, spread: float) -> Tensor:
 
 
 def _blend_cost(evidence: Evidence, blend: Tensor, bias: Tensor, log_transition: Tensor) -> Tensor:
-    log_true = blend_log_probs(evidence.log_probs, blend.abs(), bias)
+    log_true = blend_log_probs(evidence.log_probs, blend, bias)
     likelihood = joint_log_probs(evidence, log_true, log_transition).logsumexp(1)
     return (
         -(evidence.weights @ likelihood)
@@ -112,19 +163,30 @@ def _blend_cost(evidence: Evidence, blend: Tensor, bias: Tensor, log_transition:
     )
 
 
-def _minimise(cost: Callable[[], Tensor], parameters: list[Tensor], evidence: Evidence) -> None:
-    optimizer = torch.optim.LBFGS(
-        parameters,
-        max_iter=150,
-        history_size=15,
-        tolerance_change=1e-8,
-        line_search_fn="strong_wolfe",
-    )
+def _minimise(
+    cost: Callable[[], Tensor], parameters: list[Tensor], n_rows: Tensor, *, bounded: int = 0
+) -> None:
+    """Run L-BFGS-B in place. The first `bounded` values may not go below 0."""
+    sizes = [parameter.numel() for parameter in parameters]
 
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        value = cost() / evidence.weights.sum()
-        value.backward()
-        return value
+    def place(vector: np.ndarray) -> None:
+        with torch.no_grad():
+            for parameter, values in zip(
+                parameters, torch.tensor(vector).split(sizes), strict=True
+            ):
+                parameter.copy_(values.view_as(parameter))
 
-    optimizer.step(closure)
+    def value_and_gradient(vector: np.ndarray) -> tuple[float, np.ndarray]:
+        place(vector)
+        with torch.enable_grad():
+            value = cost() / n_rows.clamp(min=1)
+            gradients = torch.autograd.grad(value, parameters)
+        return value.item(), parameters_to_vector(gradients).numpy()
+
+    start = parameters_to_vector(parameters).detach().numpy()
+    bounds = Bounds(np.where(np.arange(len(start)) < bounded, 0, -np.inf), np.inf)
+    options = {"maxiter": 200, "ftol": 1e-8, "gtol": 1e-6}
+    # SciPy's own BLAS threads would spin against torch's.
+    with threadpool_limits(1, user_api="blas"):
+        result = minimize(value_and_gradient, start, jac=True, bounds=bounds, options=options)
+    place(result.x)

@@ -64,7 +64,8 @@ def corrected_confusion(confusion: Tensor, transition: Tensor) -> Tensor:
 
     Examples:
         >>> transition = torch.tensor([[0.8, 0.2], [0.0, 1.0]])
-        >>> corrected_confusion(torch.tensor([[0.4, 0.0], [0.1, 0.5]]), transition).round(decimals=2)
+        >>> given = torch.tensor([[0.4, 0.0], [0.1, 0.5]])
+        >>> corrected_confusion(given, transition).round(decimals=2)
         tensor([[0.5000, 0.0000],
                 [0.0000, 0.5000]])
     """

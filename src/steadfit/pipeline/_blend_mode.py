@@ -67,10 +67,10 @@ class CrossFit:
         logits = torch.stack(list(self.logits.values()))
         with progress("Estimating the label noise"):
             noise, held = calibrate(
-                self.task, logits, torch.tensor(self.folds), transition=transition
+                self.task, logits, torch.tensor(self.folds), transition=transition, unmix=True
             )
         folds = [{name: learners[name] for name in self.logits} for learners in self.learners]
-        return Blend(self.scaling, folds, noise.blend, noise.bias), noise, held
+        return Blend(self.scaling, folds, noise.transition, noise.blend, noise.bias), noise, held
 
     def _lesson(self, fold: int) -> Lesson:
         rows, seed = np.flatnonzero(self.folds != fold), (self.task.recipe.seed + fold) % 2**31
@@ -111,7 +111,7 @@ def learn_blend(task: Task) -> Learnt:
 
 
 def second_round_pays(task: Task, first: HeldOut, second: HeldOut) -> bool:
-    """Compare two candidates by one judge, the first's, which is frozen before the second exists."""
+    """Compare two candidates by the first one's judge, frozen before the second existed."""
 
     def score(held: HeldOut) -> float:
         predictions = bayes_rule(task.goal, held.prior).predict(held.unseen)

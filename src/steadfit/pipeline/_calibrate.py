@@ -1,12 +1,22 @@
 """Step 3: from held-out logits to the noise model and calibrated probabilities."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
-from steadfit.noise import NoiseEstimate, estimate_noise
-from steadfit.noise._estimate import TINY_CLASS, unseen_probabilities
+from steadfit.noise import NoiseEstimate
+from steadfit.noise._estimate import TINY_CLASS, NoiseModel
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration(NoiseEstimate):
+    """A noise estimate, with the `blend` weights and the `bias` that gave its probabilities."""
+
+    blend: Tensor
+    bias: Tensor
 
 
 def calibrate(
@@ -16,7 +26,8 @@ def calibrate(
     *,
     rows: Tensor | None = None,
     transition: Tensor | None = None,
-) -> tuple[NoiseEstimate, HeldOut]:
+    unmix: bool = False,
+) -> tuple[Calibration, HeldOut]:
     """Fit the blend of the learners, and the noise unless it is known.
 
     Args:
@@ -25,17 +36,22 @@ def calibrate(
         folds: The fold of each of those rows.
         rows: Which of the task's rows they are, if not all.
         transition: Freezes the noise matrix.
+        unmix: Also blend each learner with the flips taken out, as `with_unmixed` does.
     """
     given, checked, weights = (
         each if rows is None else each[rows] for each in (task.given, task.checked, task.weights)
     )
     known = task.transition if transition is None else transition
-    noise = estimate_noise(
-        logits, given, noise="auto" if known is None else known, weights=weights, checked=checked
+    model = NoiseModel(
+        logits,
+        given,
+        noise="auto" if known is None else known,
+        weights=weights,
+        checked=checked,
+        unmix=unmix,
     )
-    unseen = unseen_probabilities(
-        logits, given, noise.transition, folds, weights=weights, checked=checked
-    )
+    noise = Calibration(**vars(model.estimate()), blend=model.fit.blend, bias=model.fit.bias)
+    unseen = model.unseen_probabilities(folds)
     counts = task.given.bincount(minlength=len(task.classes))
     held = HeldOut(
         probabilities=noise.probabilities.to(torch.float32),

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from steadfit.noise import corrected_confusion
+from steadfit.noise._estimate import NEGLIGIBLE_NOISE
 from steadfit.objectives._metrics import shares
 from steadfit.pipeline._held_out import HeldOut
 
 Labels = Literal["checked", "corrected", "given"]
-_NEGLIGIBLE_NOISE = 0.01
 
 
 class Tally(NamedTuple):
@@ -40,7 +40,7 @@ def best_labels(held: HeldOut) -> Labels:
     """Choose the labels to judge by."""
     if held.checked_weights is not None:
         return "checked"
-    noisy = held.prior @ (1 - held.transition.diagonal()) >= _NEGLIGIBLE_NOISE
+    noisy = held.prior @ (1 - held.transition.diagonal()) >= NEGLIGIBLE_NOISE
     return "corrected" if noisy else "given"
 
 

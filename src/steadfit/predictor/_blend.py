@@ -10,7 +10,7 @@ from torch import Tensor
 
 from steadfit.data._encoded import Problems
 from steadfit.data._features import Features
-from steadfit.noise._likelihood import blend_log_probs, floored_log_probs
+from steadfit.noise._likelihood import blend_log_probs, floored_log_probs, with_unmixed
 from steadfit.predictor._constant import Constant
 from steadfit.predictor._kernel import Kernel
 from steadfit.predictor._learner import Inputs, Learner
@@ -36,12 +36,14 @@ class Blend:
     Attributes:
         scaling: Makes the dense inputs.
         folds: The learners of each fold by name, in the order of `weights`.
-        weights: The weight of each learner's log-probabilities.
+        transition: T[true, given].
+        weights: The weight of each learner's log-probabilities, then of those with T undone.
         bias: Added to each class's blended score.
     """
 
     scaling: Scaling
     folds: Sequence[Mapping[str, Learner]]
+    transition: Tensor
     weights: Tensor
     bias: Tensor
     kind: ClassVar[str] = "blend"
@@ -52,11 +54,12 @@ class Blend:
         total = torch.zeros(len(inputs), len(self.bias), dtype=torch.float64)
         for learners in self.folds:
             logits = torch.stack([learner_logits(each, inputs) for each in learners.values()])
-            total += blend_log_probs(floored_log_probs(logits), self.weights, self.bias).exp()
+            log_probs = with_unmixed(floored_log_probs(logits), self.transition)
+            total += blend_log_probs(log_probs, self.weights, self.bias).exp()
         return total / len(self.folds), encoded.problems
 
     def to_state(self) -> dict[str, Any]:
-        state = {"weights": self.weights, "bias": self.bias}
+        state = {"transition": self.transition, "weights": self.weights, "bias": self.bias}
         state |= nested("scaling", self.scaling.to_state())
         for fold, learners in enumerate(self.folds):
             for name, learner in learners.items():
@@ -72,4 +75,4 @@ class Blend:
             for fold, each in enumerate(state["layout"])
         ]
         scaling = Scaling.from_state(part("scaling", state))
-        return cls(scaling, folds, state["weights"], state["bias"])
+        return cls(scaling, folds, state["transition"], state["weights"], state["bias"])

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
+from steadfit.noise._likelihood import soft_log
 from steadfit.predictor._learner import Inputs
 
 _SOFTNESS = 0.05  # Estimates below about this much are not told apart as ratios.
@@ -31,8 +32,7 @@ class Kernel:
     def logits(self, inputs: Inputs) -> Tensor:
         near = similarity(inputs.dense.double() * self.scale, self.centres.double())
         shares = near @ self.coefficients.double() + self.prior
-        # A regression can go below 0, so it is bent smoothly to stay above.
-        return (shares + (shares.square() + _SOFTNESS**2).sqrt()).log()
+        return soft_log(shares, _SOFTNESS)
 
     def to_state(self) -> dict[str, Any]:
         return dict(vars(self))
