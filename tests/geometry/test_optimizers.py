@@ -12,6 +12,7 @@ from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
 from steadfit import InputError
+from steadfit.attacks import Threat, linear_robust_loss
 from steadfit.geometry import DiagonalLinear, PowerDecay, ScaleFreeAdam, SteepestDescent, dual_norm
 from steadfit.sharpness import SAM
 
@@ -105,6 +106,24 @@ def test_unnormalised_steps_in_the_2_norm_are_sgd(momentum):
     fit(ours, SteepestDescent(ours.parameters(), weight_norm=2, normalize=False, **options), 8)
     fit(theirs, torch.optim.SGD(theirs.parameters(), dampening=momentum, **options), 8)
     assert_close(flat(ours), flat(theirs))
+
+
+def test_momentum_carries_coordinate_descent_past_the_corners_of_a_robust_loss():
+    def final_loss(momentum):
+        torch.manual_seed(0)
+        inputs, model = torch.randn(200, 4), nn.Linear(4, 3)
+        problem = (inputs, inputs[:, :3].argmax(1), Threat(INF, [0.2, 0.2, 0, 0.5]))
+        optimizer = SteepestDescent(model.parameters(), lr=1, momentum=momentum)
+        scheduler = PowerDecay(optimizer)
+        for _ in range(100):
+            optimizer.zero_grad()
+            loss = linear_robust_loss(model.weight, model.bias, *problem)
+            loss.backward()
+            optimizer.step()
+            scheduler.step()
+        return loss.item()
+
+    assert final_loss(0.9) < 0.75 * final_loss(0)
 
 
 def test_one_norm_spans_all_groups_that_share_it():

@@ -30,7 +30,8 @@ class SteepestDescent(CheckedOptimizer):
         normalize: Take steps of length `lr`. Otherwise their length is `lr` times the dual norm
             of the gradient, which for `weight_norm=2` is plain SGD.
         momentum: Descend along a running average of the gradients with this decay. The average
-            starts at the first gradient, as in SGD with `dampening=momentum`.
+            starts at the first gradient, as in SGD with `dampening=momentum`. Use 0.9 for
+            coordinate descent on a robust loss, whose corners can otherwise stall it.
 
     Examples:
         >>> weight = torch.zeros(3, requires_grad=True)
