@@ -6,10 +6,14 @@ from steadfit.pipeline._fitted import ROWS_FILE, Fitted
 from steadfit.predictor._folder import write_folder
 from steadfit.report._suspects import SUSPECTS_FILE, suspect_table, to_csv
 
+REPORT_FILE = "report.html"
+
 
 def save_model(fitted: Fitted, path: Path) -> list[str]:
     """Write the folder, and name the files in it that prediction does not need."""
-    extras = {}
+    from steadfit.report._page import render  # Prediction never pays for importing jinja2.
+
+    extras = {REPORT_FILE: render(fitted)}
     if fitted.rows is not None:
         # The byte-order mark makes Excel read the file as UTF-8.
         extras[SUSPECTS_FILE] = to_csv(suspect_table(fitted)).encode("utf-8-sig")
