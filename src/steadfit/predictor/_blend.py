@@ -14,12 +14,13 @@ from steadfit.noise._likelihood import blend_log_probs, floored_log_probs, with_
 from steadfit.predictor._constant import Constant
 from steadfit.predictor._kernel import Kernel
 from steadfit.predictor._learner import Inputs, Learner
+from steadfit.predictor._linear import Linear
 from steadfit.predictor._network import Networks
 from steadfit.predictor._scaling import Scaling
 from steadfit.predictor._state import nested, part
 from steadfit.predictor._trees import Trees
 
-_KINDS: tuple[type[Learner], ...] = (Trees, Kernel, Networks, Constant)
+_KINDS: tuple[type[Learner], ...] = (Trees, Kernel, Linear, Networks, Constant)
 _CHUNK = 4096
 
 
