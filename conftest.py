@@ -14,3 +14,15 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["STEADFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def tiny_effort(monkeypatch):
+    """Shrink effort="quick" further, for tests of plumbing that fit many times."""
+    from dataclasses import replace
+
+    from steadfit.pipeline._effort import EFFORTS
+
+    monkeypatch.setitem(
+        EFFORTS, "quick", replace(EFFORTS["quick"], tree_rate=0.6, width=16, steps=6)
+    )

@@ -10,6 +10,7 @@ from torch.nn.functional import one_hot
 
 from steadfit._errors import InputError
 from steadfit.noise._checked import checked_weights
+from steadfit.noise._gate import can_tell_noise_from_overlap
 from steadfit.noise._likelihood import (
     Evidence,
     Fit,
@@ -27,7 +28,6 @@ from steadfit.noise._transition import as_transition, forget_rates
 TINY_CLASS = 10  # A class with fewer rows is taken on trust.
 NEGLIGIBLE_NOISE = 0.02
 _CONFIDENT_SHARE = 0.25
-_SEPARATION_GATE = 0.8
 _MOST_CELLS = 1_000_000  # Rows times classes; the few parameters need no more.
 
 
@@ -181,7 +181,7 @@ class NoiseModel:
         if not open_to_doubt.any():
             return None
         fit = fit_blend_and_transition(sample, _confident_counts(sample, plain))
-        if _separation(sample, fit) < _SEPARATION_GATE:
+        if not can_tell_noise_from_overlap(sample, fit):
             return None
         tiny = evidence.labels.bincount(minlength=n_classes) < TINY_CLASS
         trusting = torch.where(tiny | tiny[:, None], torch.eye(n_classes), fit.transition)
@@ -250,10 +250,3 @@ def _checked_counts(evidence: Evidence, checked: Tensor, stands_for: Tensor) -> 
     weights, n_classes = stands_for * evidence.weights, evidence.allowed.shape[1]
     cells = (checked.clamp(min=0) * n_classes + evidence.labels).bincount(weights, n_classes**2)
     return cells.reshape(n_classes, n_classes) * weights.sum() / weights.square().sum()
-
-
-def _separation(evidence: Evidence, fit: Fit) -> float:
-    """The top probability, averaged by predicted class. Below the gate, overlap passes for noise."""
-    confidence, predicted = blend_log_probs(evidence.log_probs, fit.blend, fit.bias).exp().max(1)
-    sizes = predicted.bincount()
-    return float((predicted.bincount(confidence)[sizes > 0] / sizes[sizes > 0]).mean())

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from steadfit.noise import NoiseEstimate
 from steadfit.noise._estimate import TINY_CLASS, NoiseModel
+from steadfit.pipeline._folds import related_rows
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._task import Task
 
@@ -42,11 +43,13 @@ def calibrate(
         each if rows is None else each[rows] for each in (task.given, task.checked, task.weights)
     )
     known = task.transition if transition is None else transition
+    related = torch.tensor(related_rows(task))[slice(None) if rows is None else rows]
+    effect = design_effect(logits.log_softmax(-1).sum(0).argmax(1) == given, related)
     model = NoiseModel(
         logits,
         given,
         noise="auto" if known is None else known,
-        weights=weights,
+        weights=weights / effect,
         checked=checked,
         unmix=unmix,
     )
@@ -64,5 +67,18 @@ def calibrate(
         transition=noise.transition,
         prior=noise.prior,
         tiny=counts < TINY_CLASS,
+        design_effect=effect,
     )
     return noise, held
+
+
+def design_effect(right: Tensor, related: Tensor) -> Tensor:
+    """How much more an accuracy varies than it would if the rows were independent.
+
+    Examples:
+        >>> design_effect(torch.tensor([1, 1, 0, 0]), torch.tensor([0, 0, 1, 1])).item()
+        2.0
+    """
+    residuals = right.double() - right.double().mean()
+    ratio = related.bincount(residuals).square().sum() / residuals.square().sum()
+    return ratio.nan_to_num(1.0).clamp(min=1)

@@ -28,6 +28,6 @@ class Effort:
 
 EFFORTS = {
     "quick": Effort(3, 0.2, 500, 64, 150, (0.3,), second_round=False),
-    "standard": Effort(5, 0.12, 1000, 128, 300, (0.15, 0.7), second_round=True),
-    "thorough": Effort(10, 0.06, 2000, 192, 700, (0.05, 0.3, 1.0), second_round=True),
+    "standard": Effort(5, 0.12, 1000, 128, 300, (0.1, 0.4), second_round=True),
+    "thorough": Effort(10, 0.06, 2000, 192, 700, (0.05, 0.25, 0.7), second_round=True),
 }

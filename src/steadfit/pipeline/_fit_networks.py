@@ -1,7 +1,9 @@
 """Training the table networks through `train`: BiSAM first, then co-teaching with BiSAM."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,33 +15,52 @@ from steadfit.pipeline._lesson import Labelled, Lesson
 from steadfit.predictor._network import Networks, TableNetwork
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
-from steadfit.training import train
+from steadfit.training import Trained, train
 
 _RAMPS_PER_COLUMN = 8
 _RAMPED_COLUMNS = 32
 _MOST_EPOCHS = 40
 _LEAST_EPOCHS = 3
+_MOST_FORGOTTEN = 0.95
+_TEMPER = 4  # Softens the validation likelihood, so that near ties share the say.
 
 
 def fit_networks(lesson: Lesson) -> Networks | None:
-    """Train peers on one fold; None if there are no dense columns.
-
-    Before the noise is known, each peer tries one SAM radius, and the fold's validation rows weigh
-    them. Afterwards, two peers at the better radius choose rows for each other, forgetting of each
-    given label the share that the transition matrix says is wrong.
-    """
+    """Train one peer for each SAM radius, and weigh them by the fold's validation rows."""
     if lesson.train.inputs.dense.shape[1] == 0:
         return None
-    batch_size = int(np.clip(len(lesson.train) // 16, 128, 1024))
-    epochs = lesson.effort.steps // math.ceil(len(lesson.train) / batch_size)
-    epochs = int(np.clip(epochs, _LEAST_EPOCHS, _MOST_EPOCHS))
-    radii, teaching = lesson.effort.radii, None
-    if lesson.transition is not None and lesson.prior is not None:
-        first = lesson.earlier["networks"]
-        assert isinstance(first, Networks)
-        radii = (float(first.radii[first.shares.argmax()]),) * 2
-        forget = forget_rates(lesson.transition, lesson.prior).clamp(max=0.95)
-        teaching = Teaching("co_teaching", forget=forget.tolist(), ramp=max(1, epochs // 5))
+    radii = lesson.effort.radii
+    module, trained = _train_peers(
+        lesson,
+        radii,
+        validation=_tensors(lesson.validation),
+        score="loss",
+        patience=max(4, _epochs(lesson) // 4),
+    )
+    best = [trained.history[at]["scores"][peer] for peer, at in enumerate(trained.best_epochs)]
+    likelihoods = torch.tensor(best) * len(lesson.validation)
+    return Networks(module, (likelihoods / _TEMPER).softmax(0), torch.tensor(radii))
+
+
+def fit_co_taught_networks(lesson: Lesson) -> Networks | None:
+    """Train two peers that choose rows for each other, at the radius that did best in this fold.
+
+    Of each given label they forget the share that T says is wrong, which spares rare classes. They
+    end up surer than the given labels are, so a validation loss is no guide to stopping them.
+    """
+    first = lesson.earlier.get("networks")
+    if not isinstance(first, Networks) or lesson.transition is None or lesson.prior is None:
+        return None
+    radii = [float(first.radii[first.shares.argmax()])] * 2
+    forget = forget_rates(lesson.transition, lesson.prior).clamp(0, _MOST_FORGOTTEN)
+    teaching = Teaching("co_teaching", forget=forget.tolist(), ramp=max(1, _epochs(lesson) // 5))
+    module, _ = _train_peers(lesson, radii, teaching=teaching)
+    return Networks(module, torch.full((2,), 0.5), torch.tensor(radii))
+
+
+def _train_peers(
+    lesson: Lesson, radii: Sequence[float], **options: Any
+) -> tuple[TableNetwork, Trained]:
     module = TableNetwork(
         lesson.relevance,
         _ramps(lesson),
@@ -50,34 +71,29 @@ def fit_networks(lesson: Lesson) -> Networks | None:
     trained = train(
         module,
         _tensors(lesson.train),
-        teaching=teaching,
-        sharpness=Sharpness(rho=radii, ascent="log"),
+        sharpness=Sharpness(rho=tuple(radii), ascent="log"),
         optimizer=partial(
             torch.optim.AdamW, lr=0.01, betas=(0.9, 0.95), weight_decay=0.05, fused=True
         ),
         scheduler=lambda optimizer, total: LambdaLR(optimizer, partial(_trapezoid, total=total)),
-        epochs=epochs,
-        batch_size=batch_size,
+        epochs=_epochs(lesson),
+        batch_size=_batch_size(lesson),
         average=0.9,
         device=lesson.device,
         seed=lesson.seed,
         progress=False,
-        # Co-teaching makes the peers surer than the given labels are, so their loss is no guide.
-        **(
-            {}
-            if teaching
-            else {
-                "validation": _tensors(lesson.validation),
-                "score": "loss",
-                "patience": max(4, epochs // 4),
-            }
-        ),
+        **options,
     )
-    scores = torch.zeros(len(radii))
-    if teaching is None:
-        best = [trained.history[e]["scores"][peer] for peer, e in enumerate(trained.best_epochs)]
-        scores = torch.tensor(best) * len(lesson.validation) / 4
-    return Networks(module.cpu(), scores.softmax(0), torch.tensor(radii))
+    return module.cpu(), trained
+
+
+def _batch_size(lesson: Lesson) -> int:
+    return int(np.clip(len(lesson.train) // 16, 128, 1024))
+
+
+def _epochs(lesson: Lesson) -> int:
+    epochs = lesson.effort.steps // math.ceil(len(lesson.train) / _batch_size(lesson))
+    return int(np.clip(epochs, _LEAST_EPOCHS, _MOST_EPOCHS))
 
 
 def _tensors(rows: Labelled) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """What learning leaves behind about single rows. It lets a new rule be fitted without training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ class HeldOut:
         transition: T[true, given].
         prior: The true class shares.
         tiny: Marks the classes that are too small to tune on or judge.
+        design_effect: How many rows are worth one independent row, as copies and groups are alike.
     """
 
     probabilities: Tensor
@@ -37,6 +38,7 @@ class HeldOut:
     transition: Tensor
     prior: Tensor
     tiny: Tensor
+    design_effect: Tensor = field(default_factory=lambda: torch.ones((), dtype=torch.float64))
 
     @cached_property
     def checked_weights(self) -> Tensor | None:

@@ -54,7 +54,7 @@ def tally(held: HeldOut, predictions: Tensor, labels: Labels, rows: Tensor | Non
         squares = trusted.bincount(weights.square(), n_classes)
         stands_for = torch.where(squares > 0, squares / counts.sum(1), 1.0)[:, None]
         return Tally(counts / stands_for, lambda drawn: shares(drawn * stands_for))
-    counts = count(held.given, predictions, n_classes, weights)
+    counts = count(held.given, predictions, n_classes, weights / held.design_effect)
     if labels == "corrected":
         return Tally(counts, lambda drawn: corrected_confusion(drawn, held.transition))
     return Tally(counts)

@@ -75,10 +75,6 @@ class Lesson:
         factors = torch.ones(self.train.inputs.dense.shape[1])
         trees = self.earlier.get("trees")
         if isinstance(trees, Trees) and (gains := trees.booster.feature_importance("gain")).any():
-            squares = np.sqrt(gains / gains.mean() + 0.01)
-            squares = (squares**_RELEVANCE_POWER)[self.scaling.sources]
+            squares = ((gains / gains.mean() + 0.01) ** 0.75)[self.scaling.sources]
             factors[: len(squares)] = torch.tensor(np.sqrt(squares / squares.mean()))
         return factors
-
-
-_RELEVANCE_POWER = 1.5

@@ -1,0 +1,81 @@
+"""The tables that the benchmark prints."""
+
+import pandas as pd
+
+from benchmarks.harness import Record, print_table
+
+OURS = "steadfit"
+_COLUMNS = {
+    "balanced accuracy, noisy": ("balanced", True),
+    "worst-class recall, noisy": ("worst", True),
+    "average precision of suspects": ("suspects", True),
+    "balanced accuracy, clean": ("balanced", False),
+    "worst-class recall, clean": ("worst", False),
+}
+
+
+def print_summary(records: list[Record]) -> None:
+    results = pd.DataFrame(records)
+    results["noisy"] = results["labelling"] != "clean"
+    by_table = {
+        title: results[results["noisy"] == noisy].pivot_table(figure, "table", "method", sort=False)
+        for title, (figure, noisy) in _COLUMNS.items()
+    }
+    _print_means(results, pd.DataFrame({title: each.mean() for title, each in by_table.items()}))
+    print_table(
+        "By table: steadfit, and in brackets its lead over the best peer on that table",
+        ["table", *by_table],
+        (
+            [table, *(_with_lead(each.loc[table]) for each in by_table.values())]
+            for table in results["table"].unique()
+        ),
+    )
+    _print_honesty(results)
+
+
+def _print_means(results: pd.DataFrame, means: pd.DataFrame) -> None:
+    seconds = results.groupby("method")["seconds"].mean()
+    rows = [
+        [method, *map(_cell, means.loc[method]), _cell(seconds[method])]
+        for method in results["method"].unique()
+    ]
+    leads = means.loc[OURS] - means.drop(OURS).max()
+    ratio = f"{seconds[OURS] / seconds['cleanlab']:.1f} x cleanlab's"
+    rows.append(["lead over the best peer", *(f"{lead:+.1f}" for lead in leads), ratio])
+    print_table("Means over the tables", ["method", *means, "CPU seconds"], rows)
+
+
+def _print_honesty(results: pd.DataFrame) -> None:
+    ours = results[results["method"] == OURS]
+    told = ours.dropna(subset="rate_error")[["table", "seed", "labelling"]]
+    errors = results.merge(told).groupby("method")["rate_error"].mean().dropna()
+    print_table(
+        f"Error of the estimated noise rate, in the {len(told)} of {len(ours)} runs where "
+        "steadfit states one",
+        ["method", "mean error in points"],
+        ([method, _cell(error)] for method, error in errors.items()),
+    )
+    low, high = ours["interval"].str[0], ours["interval"].str[1]
+    ours = ours.assign(held=ours["balanced"].between(low, high), width=high - low)
+    print_table(
+        "How often the 90% interval of balanced accuracy held the figure on clean test rows",
+        ["training labels", "judged by", "runs", "held", "mean width"],
+        (
+            [
+                "noisy" if noisy else "clean",
+                labels,
+                len(runs),
+                runs["held"].sum(),
+                _cell(runs["width"].mean()),
+            ]
+            for (noisy, labels), runs in ours.groupby(["noisy", "judged_by"])
+        ),
+    )
+
+
+def _with_lead(by_method: pd.Series) -> str:
+    return f"{by_method[OURS]:.1f} ({by_method[OURS] - by_method.drop(OURS).max():+.1f})"
+
+
+def _cell(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:.1f}"

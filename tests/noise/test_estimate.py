@@ -1,0 +1,174 @@
+"""The learner here is Bayes' own for Gaussian classes, so the right answers are known."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given as for_all
+from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score
+
+from steadfit import InputError
+from steadfit.noise import corrected_confusion, estimate_noise, flip_labels
+from steadfit.noise._checked import checked_weights
+from steadfit.noise._estimate import NoiseModel
+from steadfit.noise._transition import forget_rates, forward_corrected_loss
+
+
+def problem(rate, kind="symmetric", *, gap=3.5, prior=(0.6, 0.3, 0.1), rows=4000):
+    """Gives true labels, noisy ones, the true-class probabilities and a learner's logits."""
+    generator, prior = torch.Generator().manual_seed(0), torch.tensor(prior).double()
+    true = torch.multinomial(prior, rows, True, generator=generator)
+    means = gap * torch.eye(len(prior)).double()
+    x = means[true] + torch.randn(rows, len(prior), generator=generator)
+    bayes = (x @ means + prior.log()).softmax(1)
+    noisy = flip_labels(true, rate, kind=kind, generator=generator)
+    return true, noisy, bayes, (bayes @ noisy.transition).log()
+
+
+@pytest.mark.parametrize("kind", ["symmetric", "frequency", "pair"])
+def test_the_matrix_the_prior_and_the_posterior_are_recovered(kind):
+    true, noisy, bayes, logits = problem(0.25, kind)
+    estimate = estimate_noise(logits, noisy.labels)
+    assert estimate.rate == pytest.approx(noisy.flipped.numpy().mean(), abs=0.02)
+    assert torch.allclose(estimate.transition, noisy.transition, atol=0.07)
+    assert torch.allclose(estimate.prior, true.bincount().double() / len(true), atol=0.02)
+    joint = bayes * noisy.transition.T[noisy.labels]
+    assert (estimate.posterior - joint / joint.sum(1, keepdim=True)).abs().mean() < 0.01
+
+
+def test_one_way_flips_are_seen_although_the_learner_has_absorbed_them():
+    _, noisy, _, logits = problem(0.2, "pair", prior=(0.25,) * 4)
+    estimate = estimate_noise(logits, noisy.labels)
+    assert estimate.rate == pytest.approx(0.2, abs=0.025)
+    assert average_precision_score(noisy.flipped, estimate.p_wrong) > 0.97
+
+
+def test_clean_separable_labels_read_almost_no_noise():
+    _, noisy, _, logits = problem(0)
+    assert estimate_noise(logits, noisy.labels).rate < 0.005
+
+
+@pytest.mark.parametrize("prior", [(0.5, 0.5), (0.8, 0.2), (0.6, 0.3, 0.1)])
+@pytest.mark.parametrize("gap", [0.3, 0.6, 1.0, 1.5])
+def test_overlap_is_not_called_noise(prior, gap):
+    _, noisy, _, logits = problem(0, gap=gap, prior=prior)
+    estimate = estimate_noise(logits, noisy.labels)
+    if math.isnan(estimate.rate):
+        assert torch.equal(estimate.transition, torch.eye(len(prior)).double())
+    else:
+        assert estimate.rate < 0.05
+        assert gap >= 1
+
+
+@pytest.mark.parametrize("gap", [0.1, 0.5])
+def test_a_rare_class_that_is_hard_to_predict_is_not_explained_away(gap):
+    _, noisy, _, logits = problem(0, gap=gap, prior=(0.95, 0.05))
+    estimate = estimate_noise(logits, noisy.labels)
+    assert math.isnan(estimate.rate)
+    assert estimate.prior[1] == pytest.approx(0.05, abs=0.01)
+
+
+def test_consistent_mistakes_are_ranked_by_the_features_alone():
+    _, noisy, _, logits = problem(0)
+    estimate = estimate_noise(logits, noisy.labels)
+    own = estimate.probabilities.gather(1, noisy.labels[:, None])[:, 0]
+    assert torch.allclose(estimate.p_wrong, 1 - own)
+    assert estimate.p_wrong.max() > 0.5
+
+
+def test_a_one_row_class_is_taken_on_trust_and_draws_no_other_rows():
+    _, noisy, _, logits = problem(0.2)
+    labels = noisy.labels.clone()
+    labels[0] = 3
+    estimate = estimate_noise(torch.cat([logits, torch.full((4000, 1), -9.0)], 1), labels)
+    assert estimate.posterior[0].tolist() == [0, 0, 0, 1]
+    assert estimate.p_wrong[0] == 0
+    assert estimate.prior[3] == pytest.approx(1 / 4000)
+
+
+def test_checked_rows_settle_a_problem_that_overlap_left_open():
+    true, noisy, _, logits = problem(0.25, gap=1.0)
+    assert math.isnan(estimate_noise(logits, noisy.labels).rate)
+    checked = torch.where(torch.arange(4000) < 400, true, -1)
+    estimate = estimate_noise(logits, noisy.labels, checked=checked)
+    assert estimate.rate == pytest.approx(0.25, abs=0.05)
+    assert torch.equal(estimate.posterior[:400].argmax(1), true[:400])
+
+
+@pytest.mark.parametrize("n_random", [0, 300])
+def test_checking_the_top_suspects_does_not_inflate_the_rate(n_random):
+    true, noisy, _, logits = problem(0.1)
+    looked_at = torch.arange(4000) < n_random
+    looked_at[estimate_noise(logits, noisy.labels).p_wrong.topk(300).indices] = True
+    assert noisy.flipped[looked_at].double().mean() > 0.5
+    estimate = estimate_noise(logits, noisy.labels, checked=torch.where(looked_at, true, -1))
+    assert estimate.rate == pytest.approx(0.1, abs=0.025)
+
+
+@for_all(st.integers(0, 10_000), st.integers(0, 100))
+def test_checked_rows_stand_for_exactly_all_rows(seed, top):
+    generator = torch.Generator().manual_seed(seed)
+    labels, suspicion = torch.arange(600) % 2, torch.rand(600, generator=generator)
+    suspects = suspicion.argsort(descending=True).argsort() < top
+    assert checked_weights(torch.where(suspects, labels, -1), labels, suspicion) is None
+    looked_at = suspects | (torch.rand(600, generator=generator) < 0.25)
+    weights = checked_weights(torch.where(looked_at, labels, -1), labels, suspicion)
+    assert weights.sum() == pytest.approx(600)
+    assert torch.equal(weights > 0, looked_at)
+    assert (weights[suspects] == 1).all()
+
+
+def test_a_useless_learner_gets_no_say():
+    _, noisy, _, logits = problem(0.2)
+    useless = 3 * torch.randn(logits.shape, generator=torch.Generator().manual_seed(5))
+    good, bad = NoiseModel(torch.stack([logits, useless]), noisy.labels, unmix=False).fit.blend
+    assert 0 <= bad < 0.05 * good
+
+
+def test_unseen_probabilities_ignore_their_own_labels():
+    _, noisy, _, logits = problem(0.2, rows=900)
+    folds = torch.arange(900) % 3
+    spoilt = torch.where(folds == 0, 0, noisy.labels)
+    before, after = (
+        NoiseModel(logits, labels, noise=0.2).unseen_probabilities(folds)
+        for labels in (noisy.labels, spoilt)
+    )
+    assert (before - after)[folds == 0].abs().mean() < 0.002
+    assert (before - after)[folds != 0].abs().mean() > 0.02
+
+
+def test_the_corrected_confusion_undoes_the_noise():
+    confusion = torch.tensor([[50.0, 6, 4], [8, 20, 2], [4, 3, 3]]).double() / 100
+    transition = flip_labels(torch.arange(3), 0.3, kind="pair").transition
+    assert torch.allclose(corrected_confusion(transition.T @ confusion, transition), confusion)
+
+
+def test_the_corrected_recall_is_not_dragged_down_by_clipping():
+    generator = torch.Generator().manual_seed(0)
+    true = torch.arange(5200) % 26
+    predicted = flip_labels(true, 0.1, kind="pair", generator=generator).labels
+    noisy = flip_labels(true, 0.3, generator=generator)
+    counts = (noisy.labels * 26 + predicted).bincount(minlength=676).reshape(26, 26).double()
+    assert corrected_confusion(counts, noisy.transition).trace() == pytest.approx(0.9, abs=0.02)
+
+
+def test_forget_rates_and_the_forward_loss_equal_those_worked_by_hand():
+    transition = torch.tensor([[0.8, 0.2], [0.1, 0.9]])
+    rates = forget_rates(transition, torch.tensor([0.9, 0.1]))
+    assert rates.tolist() == pytest.approx([0.01 / 0.73, 0.18 / 0.27], abs=1e-6)
+    loss = forward_corrected_loss(torch.tensor([[0.75, 0.25]]).log(), torch.tensor([1]), transition)
+    assert loss.item() == pytest.approx(-math.log(0.375))
+
+
+@pytest.mark.parametrize(
+    ("logits", "labels", "message"),
+    [
+        (torch.zeros(4, 2), torch.zeros(3), "one label"),
+        (torch.zeros(2, 2), torch.tensor([0, 2]), "indices"),
+        (torch.full((2, 2), math.nan), torch.tensor([0, 1]), "NaN"),
+    ],
+)
+def test_bad_input_is_named(logits, labels, message):
+    with pytest.raises(InputError, match=message):
+        estimate_noise(logits, labels)

@@ -1,0 +1,169 @@
+"""The ways in which wrong labels and rare classes mislead a pipeline, and their remedies."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import recall_score
+from torch.nn.functional import one_hot
+
+from steadfit import SteadfitClassifier, SteadfitWarning
+from steadfit.noise import flip_labels
+from steadfit.objectives import accuracy, confusion_matrix
+from steadfit.pipeline._blend_mode import CrossFit, second_round_pays
+from steadfit.pipeline._calibrate import calibrate
+from steadfit.pipeline._decide import unseen_predictions
+from steadfit.pipeline._judge import best_labels, tally
+from steadfit.pipeline._recipe import Recipe
+from steadfit.pipeline._task import prepare
+from steadfit.pipeline._trainers import FIRST_ROUND, SECOND_ROUND
+from steadfit.report._words import noise_sentence
+from tests.tables import blobs, flip
+
+
+def task_for(features, labels, checked=None, **options):
+    frame = pd.DataFrame(features).add_prefix("x")
+    return prepare(frame, labels, Recipe(effort="quick", **options), checked=checked)
+
+
+def held_out(task, logits, transition=None):
+    folds = torch.arange(len(logits)) % 3
+    return calibrate(task, torch.tensor(logits)[None], folds, transition=transition)[1]
+
+
+@pytest.fixture(scope="module")
+def noisy():
+    features, true = blobs([2400, 1200, 400], gap=2.5)
+    return features, true, flip(true, 0.3)
+
+
+def test_a_model_is_never_judged_with_its_own_posterior(noisy):
+    features, true, given = noisy
+    task = task_for(features, given, noise=0.3)
+    blurred = features + 0.8 * np.random.default_rng(1).normal(size=features.shape)
+    weak = held_out(task, blurred)
+    strong = held_out(task, features, weak.transition)
+    # A posterior that only echoes its maker would crown the weak model.
+    weak = replace(weak, posterior=one_hot(weak.unseen.argmax(1)).float())
+    by_q = [
+        accuracy(confusion_matrix(weak.posterior, h.unseen.argmax(1), 3)) for h in (weak, strong)
+    ]
+    assert by_q[0] > by_q[1]
+    assert second_round_pays(task, weak, strong)
+    assert not second_round_pays(task, strong, weak)
+    predictions = weak.unseen.argmax(1)
+    judged = accuracy(tally(weak, predictions, best_labels(weak)).confusion)
+    assert judged == pytest.approx((predictions.numpy() == true).mean(), abs=0.03)
+
+
+def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):
+    features, true, given = noisy
+    first = held_out(task_for(features, given), features)
+    looked_at = np.arange(4000) < 400
+    looked_at[first.unseen[range(4000), given].argsort()[:400]] = True
+    held = held_out(task_for(features, given, np.where(looked_at, true, np.nan)), features)
+    assert best_labels(held) == "checked"
+    predictions = held.unseen.argmax(1)
+    judged = accuracy(tally(held, predictions, "checked").confusion)
+    assert judged == pytest.approx((predictions.numpy() == true).mean(), abs=0.025)
+
+
+def test_only_the_matrix_and_the_prior_cross_folds(tiny_effort):
+    features, true = blobs([150, 100, 50])
+    task = task_for(features, flip(true, 0.2), noise=0.2)
+    honest, spoilt = CrossFit(task), CrossFit(task)
+    held = torch.tensor(honest.folds == 0)
+    spoilt.rows = replace(spoilt.rows, labels=torch.where(held, 0, spoilt.rows.labels))
+    for folds in (honest, spoilt):
+        folds.train(FIRST_ROUND, "First round")
+    noise = honest.blend()[1]
+    for folds in (honest, spoilt):
+        folds.train(SECOND_ROUND, "Second round", noise)
+    assert len(honest.logits) == 5
+    for name, logits in honest.logits.items():
+        assert torch.equal(logits[held], spoilt.logits[name][held])
+        assert not torch.equal(logits[~held], spoilt.logits[name][~held])
+
+
+def test_a_fold_is_assessed_by_a_rule_that_never_saw_it(noisy):
+    features, _, given = noisy
+    task = task_for(features, given, objective="min_recall")
+    held = held_out(task, features)
+    fold = held.folds == 0
+    spoilt = replace(
+        held, posterior=torch.where(fold[:, None], held.posterior.roll(1, 1), held.posterior)
+    )
+    before, after = (unseen_predictions(task.goal, each) for each in (held, spoilt))
+    assert torch.equal(before[fold], after[fold])
+    assert not torch.equal(before[~fold], after[~fold])
+
+
+def test_worst_recall_is_tuned_on_corrected_counts(noisy):
+    features, true, given = noisy
+    task = task_for(features, given, objective="min_recall")
+    held = held_out(task, features)
+    on_raw_labels = replace(held, posterior=one_hot(held.given).float())
+    corrected, raw = (
+        recall_score(true, unseen_predictions(task.goal, each), average=None).min()
+        for each in (held, on_raw_labels)
+    )
+    assert corrected > 0.9
+    assert corrected > raw + 0.1
+
+
+def test_one_way_flips_are_found_by_the_whole_pipeline():
+    features, true = blobs([400, 300, 200], gap=4)
+    generator = torch.Generator().manual_seed(0)
+    given = flip_labels(torch.tensor(true), 0.2, kind="pair", generator=generator).labels.numpy()
+    model = SteadfitClassifier().fit(features, given)
+    assert model.noise_rate_ == pytest.approx((given != true).mean(), abs=0.03)
+    assert model.transition_matrix_[[0, 1, 2], [1, 2, 0]].min() > 0.12
+    findings = model._fitted.findings
+    assert [each.labels for each in findings.assessments] == ["corrected", "given"]
+    assert findings.assessments[0].score.high > 0.97 > 0.85 > findings.assessments[1].score.high
+
+
+def test_overlap_leaves_the_rate_open_and_asks_for_checked_rows():
+    model = SteadfitClassifier(effort="quick").fit(*blobs([400, 400], gap=0.5))
+    assert math.isnan(model.noise_rate_)
+    assert np.array_equal(model.transition_matrix_, np.eye(2))
+    assert "Checking a random sample" in noise_sentence(model._fitted.findings)
+
+
+def test_labels_are_never_called_clean_and_suspects_are_still_ranked():
+    features, labels = blobs([300, 300, 300], gap=3.5)
+    worst = features[:, 0].argmax()
+    labels[worst] = 1
+    model = SteadfitClassifier(effort="quick").fit(features, labels)
+    assert model.noise_rate_ < 0.02
+    assert "There may be more" in noise_sentence(model._fitted.findings)
+    assert worst in model.label_issues_.nlargest(3, "p_wrong").index
+
+
+@pytest.mark.parametrize(("size", "flipped"), [(1, 0), (5, 0), (1, 0.2)])
+def test_a_tiny_class_is_trusted_named_and_does_not_take_over(size, flipped):
+    features, labels = blobs([200, 200, size], gap=3)
+    given = np.where(labels < 2, flip(labels.clip(max=1), flipped), 2)
+    with pytest.warns(SteadfitWarning, match=rf"Too small to judge.*'2' \({size}\)"):
+        model = SteadfitClassifier("min_recall", effort="quick").fit(features, given)
+    assert (model.label_issues_["p_wrong"][labels == 2] == 0).all()
+    new, new_labels = blobs([500, 500, 200], gap=3, seed=1)
+    recalls = recall_score(new_labels, model.predict(new), average=None)
+    assert recalls[:2].min() > 0.85
+    assert size == 1 or recalls[2] > 0.4
+    assert (model.predict(features[labels == 2]) == 2).any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("size", "copies"), [(60, 5), (20, 1)])
+def test_chance_is_not_sold_as_a_good_model_of_noisy_labels(size, copies, seed, tiny_effort):
+    features, labels = blobs([size, size], gap=0, seed=seed)
+    model = SteadfitClassifier(effort="quick")
+    model.fit(features.repeat(copies, 0), labels.repeat(copies))
+    assert math.isnan(model.noise_rate_)
+    score = model._fitted.findings.assessments[0].score
+    assert score.low < 0.65
+    assert copies == 1 or score.high - score.low > 0.1  # As wide as 120 rows make it, not 600.

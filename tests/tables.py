@@ -1,0 +1,47 @@
+"""Small made-up tables whose true labels are known."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+
+class Table(NamedTuple):
+    features: pd.DataFrame
+    given: pd.Series
+    true: pd.Series
+
+
+def blobs(sizes, gap=3.0, seed=0):
+    """Gaussian classes in random order; class k is shifted by `gap` along column k."""
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    return gap * np.eye(len(sizes))[labels] + rng.normal(size=(len(labels), len(sizes))), labels
+
+
+def flip(labels, rate, seed=0):
+    rng, n_classes = np.random.default_rng(seed), labels.max() + 1
+    shifts = rng.integers(1, n_classes, len(labels)) * (rng.random(len(labels)) < rate)
+    return (labels + shifts) % n_classes
+
+
+def mixed_table(n_rows, flipped=0.0, seed=0):
+    """Three classes of 60, 30 and 10%, with a category, gaps, and an index that is not 0 to n."""
+    numbers, labels = blobs([n_rows * share // 10 for share in (6, 3, 1)], seed=seed)
+    rng = np.random.default_rng(seed + 100)
+    features = pd.DataFrame(
+        {
+            "size": 1000 * numbers[:, 0].round(3),
+            "weight": numbers[:, 1].round(3),
+            "ratio": np.exp(numbers[:, 2]).round(3),
+            "age": np.where(rng.random(n_rows) < 0.2, np.nan, rng.integers(0, 90, n_rows)),
+            "colour": np.array(["red", "green", "blue"])[flip(labels, 0.5, seed + 200)],
+        },
+        index=np.arange(n_rows)[::-1] + 1000,
+    )
+    names = np.array(["common", "middling", "rare"])
+    given, true = (
+        pd.Series(names[each], features.index)
+        for each in (flip(labels, flipped, seed + 300), labels)
+    )
+    return Table(features, given, true)
