@@ -13,6 +13,7 @@ def evaluate(
     /,
     *,
     target: str | None = None,
+    threat: str | None = None,
     json: bool = False,
     reading: Reading = None,
 ) -> None:
@@ -22,10 +23,13 @@ def evaluate(
         model: The folder that fit wrote.
         data: A table with the model's columns and the labels.
         target: The column of labels, if it is not named as in training.
+        threat: Also attack the rows, within a threat such as linf:0.1 in the columns' own units.
+            By default, the one that the model was fitted against.
         json: Print the figures as JSON.
     """
+    from steadfit._progress import showing_progress
     from steadfit.cli._files import read_labelled
-    from steadfit.cli._summary import assessment_json, show_assessment
+    from steadfit.cli._summary import assessment_json, robust_json, show_assessment, show_robust
     from steadfit.pipeline import _evaluate
     from steadfit.pipeline._fitted import load_fitted
 
@@ -36,10 +40,16 @@ def evaluate(
     frame = read_labelled(data, reading, {"--target": target})
     result = _evaluate.evaluate(fitted.predictor, frame, frame[target])
     tell(*result.notes)
-    goal = fitted.predictor.goal
+    goal, robust, curve = fitted.predictor.goal, None, {}
+    if threat is not None or fitted.findings.robust is not None:
+        with showing_progress():
+            robust, curve = _evaluate.evaluate_threat(fitted, frame, frame[target], threat)
     if json:
-        show_json(assessment_json(goal, result.assessment, result.counts))
-    else:
-        say(f"Measured on {sum(result.counts):,} rows of {data}.")
-        say()
-        show_assessment(goal, [result.assessment], result.counts)
+        figures = assessment_json(goal, result.assessment, result.counts)
+        show_json(figures | robust_json(goal, robust, result.counts, curve))
+        return
+    say(f"Measured on {sum(result.counts):,} rows of {data}.")
+    say()
+    show_assessment(goal, [result.assessment], result.counts, robust)
+    if robust is not None:
+        show_robust(robust, curve)

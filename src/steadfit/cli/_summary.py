@@ -6,6 +6,7 @@ from typing import Any
 from steadfit.cli._terminal import say, show_table
 from steadfit.objectives._goal import Goal
 from steadfit.pipeline._assess import Assessment, Figure
+from steadfit.pipeline._attack import Robust
 from steadfit.pipeline._fitted import Fitted
 from steadfit.report import _words as words
 from steadfit.report._suspects import suspect_table
@@ -15,7 +16,9 @@ _SUSPECTS_SHOWN = 5
 _PURPOSES = {"report.html": "the report, to read or send on", "suspects.csv": "rows to check"}
 
 
-def show_assessment(goal: Goal, assessments: list[Assessment], counts: list[int]) -> None:
+def show_assessment(
+    goal: Goal, assessments: list[Assessment], counts: list[int], robust: Robust | None = None
+) -> None:
     """Print the objective, the rules and each class's figures, by the first kind of label."""
     best, *others = assessments
     say(words.score_sentence(goal, best), bold=True)
@@ -29,22 +32,42 @@ def show_assessment(goal: Goal, assessments: list[Assessment], counts: list[int]
         shown.sort(key=lambda index: (best.recall[index] or Figure(2, 2, 2)).value)
         say(f"The {_CLASSES_SHOWN} of {len(counts)} classes that do worst; --json has them all.")
     say()
+    header = ["class", "rows", "found (recall)", "90% interval", "right when named (precision)"]
     show_table(
-        ["class", "rows", "found (recall)", "90% interval", "right when named (precision)"],
+        header + (["found under attack"] if robust else []),
         (
-            [goal.classes[index], f"{counts[index]:,}", *_class_figures(goal, best, index)]
+            [goal.classes[index], f"{counts[index]:,}", *_class_figures(goal, best, robust, index)]
             for index in shown[:_CLASSES_SHOWN]
         ),
         text_columns=1,
     )
 
 
+def show_robust(robust: Robust, curve: dict[float, float]) -> None:
+    """Print the figures under attack, and the accuracy at each multiple of the radius."""
+    say()
+    for sentence in words.robust_sentences(robust):
+        say(sentence)
+    say()
+    show_table(
+        ["share of the radius", *(f"{multiple:.0%}" for multiple in curve)],
+        [["accuracy under attack", *map(words.number, curve.values())]],
+        text_columns=1,
+    )
+
+
 def show_fit(fitted: Fitted, out: Path, files: list[str]) -> None:
     """Print what a fit found, and where its files are."""
-    findings = fitted.findings
+    findings, goal = fitted.findings, fitted.predictor.goal
     say(f"Learnt from {sum(findings.counts):,} rows. These figures are from held-out rows.")
     say()
-    show_assessment(fitted.predictor.goal, findings.assessments, findings.counts)
+    show_assessment(goal, findings.assessments, findings.counts, findings.robust)
+    say()
+    if sentences := words.threat_sentences(findings):
+        say(" ".join(sentences))
+        say()
+    stages = (f"{name} {words.number(score, goal)}" for name, score in findings.stages.items())
+    say(f"Step by step{', with no attack' if findings.robust else ''}: {', '.join(stages)}.")
     say()
     say(words.noise_sentence(findings))
     suspects = suspect_table(fitted, top=_SUSPECTS_SHOWN).query("checked == ''")
@@ -86,6 +109,21 @@ def assessment_json(goal: Goal, assessment: Assessment, counts: list[int]) -> di
     }
 
 
+def robust_json(
+    goal: Goal, robust: Robust | None, counts: list[int], curve: dict[float, float] | None = None
+) -> dict[str, Any]:
+    """The figures under attack, as the entry "robust"; nothing without a threat."""
+    if robust is None:
+        return {}
+    entry = {"threat": robust.threat, "exact": robust.exact}
+    entry |= assessment_json(goal, robust.assessment, counts)
+    if robust.contest is not None:
+        entry |= {"winner": next(iter(robust.contest.scores)), "tried": robust.contest._asdict()}
+    if curve:
+        entry["curve"] = [{"share_of_radius": x, "accuracy": y} for x, y in curve.items()]
+    return {"robust": entry}
+
+
 def fit_json(fitted: Fitted, out: Path) -> dict[str, Any]:
     """The figures of `show_fit`."""
     findings = fitted.findings
@@ -93,6 +131,7 @@ def fit_json(fitted: Fitted, out: Path) -> dict[str, Any]:
         "model": str(out),
         **assessment_json(fitted.predictor.goal, findings.assessments[0], findings.counts),
         "score_on_given_labels": _figure(findings.assessments[-1].score),
+        **robust_json(fitted.predictor.goal, findings.robust, findings.counts),
         "noise_rate": findings.noise_rate,
         "stages": findings.stages,
         "notes": findings.notes,
@@ -104,11 +143,11 @@ def _figure(figure: Figure | None) -> dict[str, float] | None:
     return figure._asdict() if figure else None
 
 
-def _class_figures(goal: Goal, assessment: Assessment, index: int) -> list[str]:
+def _class_figures(
+    goal: Goal, assessment: Assessment, robust: Robust | None, index: int
+) -> list[str]:
     found, right = assessment.recall[index], assessment.precision[index]
     note = "too small to judge" if index in goal.ignored else words.span(found)
-    return [
-        words.number(found.value) if found else "-",
-        note,
-        words.number(right.value) if right else "-",
-    ]
+    shares = [found, right, *([robust.assessment.recall[index]] if robust else [])]
+    first, *rest = (words.number(share.value) if share else "-" for share in shares)
+    return [first, note, *rest]

@@ -1,5 +1,6 @@
 """Assessing a fitted model on new labelled rows. No row is filtered, and labels count as given."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,18 @@ import torch
 from torch import Tensor
 
 from steadfit._errors import InputError
+from steadfit._progress import task as progress
 from steadfit.data._encoded import describe_problems
 from steadfit.pipeline._assess import Assessment, assess
+from steadfit.pipeline._attack import Robust, is_exact, worst_predictions
+from steadfit.pipeline._fitted import Fitted
 from steadfit.pipeline._judge import Tally, count
 from steadfit.pipeline._labels import as_column, class_indices
 from steadfit.pipeline._task import row_weights
 from steadfit.predictor._predictor import Predictor
+from steadfit.predictor._single import Single
+
+_MULTIPLES = (0.25, 0.5, 1.0, 1.5, 2.0)
 
 
 class Evaluation(NamedTuple):
@@ -33,6 +40,44 @@ def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Ev
         notes.append(f"Rows with no label were left out: {unlabelled:,}.")
     assessment = assess(predictor.goal, Tally(counts), "given")
     return Evaluation(assessment, counts.sum(1).long().tolist(), notes)
+
+
+def evaluate_threat(
+    fitted: Fitted, frame: pd.DataFrame, labels: pd.Series, threat: Any = None
+) -> tuple[Robust, dict[float, float]]:
+    """Attack the labelled rows, by default within the model's own threat.
+
+    Returns:
+        The figures under attack, and the accuracy at several multiples of the radius, from 0 up.
+    """
+    predictor, model = fitted.predictor, fitted.predictor.model
+    if not isinstance(model, Single):
+        raise InputError(
+            "This model is a blend, and its trees have no gradient for an attack to follow. Fit "
+            "one with --threat, or with --mode network, and evaluate that."
+        )
+    bound = fitted.bind_threat(threat)
+    indices = class_indices(as_column(labels, len(frame), "y"), predictor.classes, "The target")
+    frame, targets = frame[indices >= 0], torch.tensor(indices[indices >= 0])
+    encoded = predictor.features.transform(frame)
+    bound.check_bounds(encoded.numbers)
+    table, reach = model.standardiser(encoded).table, bound.on_table(model.standardiser)
+
+    worst = {0.0: predictor.predict(frame).indices}
+    with progress("Attacking", len(_MULTIPLES)) as advance:
+        for smaller, multiple in pairwise((0.0, *_MULTIPLES)):
+            worst[multiple] = worst[smaller].clone()
+            if (standing := worst[smaller] == targets).any():  # The others have fallen already.
+                rows = table[standing], targets[standing]
+                worst[multiple][standing] = worst_predictions(
+                    model.network, predictor.rule, *rows, reach.scaled(multiple)
+                )
+            advance(1)
+    counts = count(targets, worst[1.0], len(predictor.classes), torch.ones(len(targets)))
+    assessment = assess(predictor.goal, Tally(counts), "given")
+    curve = {multiple: float((each == targets).double().mean()) for multiple, each in worst.items()}
+    exact = is_exact(model.network, predictor.rule)
+    return Robust(bound.text, predictor.goal.name, assessment, exact), curve
 
 
 def count_predictions(

@@ -14,15 +14,19 @@ from steadfit.objectives._decision import DecisionRule
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._specs import Objective, Require
 from steadfit.pipeline._assess import assess
+from steadfit.pipeline._attack import Contest, Robust, decide_under_attack, is_exact
 from steadfit.pipeline._blend_mode import learn_blend
 from steadfit.pipeline._decide import decide, unseen_predictions
 from steadfit.pipeline._excerpts import excerpts
 from steadfit.pipeline._fitted import Findings, Fitted, Rows
 from steadfit.pipeline._judge import best_labels, tally
 from steadfit.pipeline._learnt import Learnt
+from steadfit.pipeline._network_mode import learn_network
 from steadfit.pipeline._recipe import Recipe
 from steadfit.pipeline._task import Task, prepare
-from steadfit.predictor._predictor import Predictor
+from steadfit.pipeline._threat import ColumnThreat, bind_threat
+from steadfit.predictor._predictor import Model, Predictor
+from steadfit.predictor._single import Single
 
 
 def fit(
@@ -36,9 +40,12 @@ def fit(
 ) -> Fitted:
     """Go from a frame of features and their labels to a model and its assessment."""
     task = prepare(frame, labels, recipe, weights=weights, groups=groups, checked=checked)
-    learnt = learn_blend(task)
+    learnt = learn_network(task) if recipe.mode == "network" else learn_blend(task)
     rows = _rows(task, learnt, frame.index)
-    rule, judged = _decide_and_assess(task.goal, rows)
+    threat = None
+    if recipe.threat is not None:
+        threat = bind_threat(recipe.threat, task.features, list(frame.columns))
+    rule, judged = _decide_and_assess(task.goal, rows, learnt.model, threat, learnt.contest)
     findings = Findings(
         settings=recipe.to_state(),
         source={},
@@ -61,18 +68,33 @@ def retune(fitted: Fitted, objective: Objective, require: Require) -> Fitted:
     rows, counts = fitted.require_rows(), torch.tensor(fitted.findings.counts)
     goal = bind_goal(objective, require, fitted.predictor.classes, counts)
     goal = goal.without(rows.held_out.tiny)
-    rule, judged = _decide_and_assess(goal, rows)
+    threat = contest = None
+    if fitted.findings.robust is not None:
+        threat, contest = fitted.bind_threat(), fitted.findings.robust.contest
+    rule, judged = _decide_and_assess(goal, rows, fitted.predictor.model, threat, contest)
     predictor = replace(fitted.predictor, goal=goal, rule=rule)
     return Fitted(predictor, replace(fitted.findings, **judged), rows)
 
 
-def _decide_and_assess(goal: Goal, rows: Rows) -> tuple[DecisionRule, dict[str, Any]]:
-    held = rows.held_out
+def _decide_and_assess(
+    goal: Goal, rows: Rows, model: Model, threat: ColumnThreat | None, contest: Contest | None
+) -> tuple[DecisionRule, dict[str, Any]]:
+    held, robust = rows.held_out, None
     with progress("Tuning the decision rule"):
-        rule, predictions = decide(goal, held), unseen_predictions(goal, held)
+        if threat is None:
+            rule, predictions = decide(goal, held), unseen_predictions(goal, held)
+        else:
+            assert isinstance(model, Single)
+            assert rows.table is not None
+            rule, predictions, counted, labels = decide_under_attack(
+                goal, held, model.network, rows.table, threat.on_table(model.standardiser)
+            )
+            exact = is_exact(model.network, rule)
+            robust = Robust(threat.text, goal.name, assess(goal, counted, labels), exact, contest)
     best = best_labels(held)
     stages = rows.stages | {"decision rule": predictions}
     return rule, {
+        "robust": robust,
         "assessments": [
             assess(goal, tally(held, predictions, labels), labels)
             for labels in dict.fromkeys((best, "given"))
@@ -82,8 +104,9 @@ def _decide_and_assess(goal: Goal, rows: Rows) -> tuple[DecisionRule, dict[str, 
             for name, each in stages.items()
         },
         "warnings": [
-            f"{text} cannot be met. This is the nearest model, which falls short by {gap:.3f} on "
-            "the rows it was tuned on. Lower the floor, or add rows or columns."
+            f"{text} cannot be met{' under attack' if threat else ''}. This is the nearest model, "
+            f"which falls short by {gap:.3f} on the rows it was tuned on. Lower the floor, or add "
+            "rows or columns."
             for text, gap in rule.shortfall.items()
         ],
     }
@@ -106,4 +129,5 @@ def _rows(task: Task, learnt: Learnt, index: pd.Index) -> Rows:
         suggested=spread(learnt.suggested, -1),
         p_wrong=spread(learnt.p_wrong, math.nan),
         excerpts=excerpts(task, learnt.p_wrong),
+        table=learnt.table,
     )

@@ -12,7 +12,10 @@ from torch import Tensor
 
 from steadfit._errors import InputError
 from steadfit.pipeline._assess import Assessment
+from steadfit.pipeline._attack import Robust
 from steadfit.pipeline._held_out import HeldOut
+from steadfit.pipeline._recipe import Recipe
+from steadfit.pipeline._threat import ColumnThreat, bind_threat
 from steadfit.predictor._folder import read_file, read_folder, reading, tensors_to_bytes
 from steadfit.predictor._predictor import Predictor
 from steadfit.predictor._state import nested, part
@@ -38,6 +41,7 @@ class Findings:
         notes: What was done with the data, such as columns left out.
         cautions: What may be wrong with the data, such as a class too small to judge.
         warnings: Rules that could not be met.
+        robust: The figures under attack, if the model was fitted against a threat.
     """
 
     settings: dict[str, Any]
@@ -53,6 +57,7 @@ class Findings:
     notes: list[str]
     cautions: list[str]
     warnings: list[str]
+    robust: Robust | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +74,7 @@ class Rows:
         suggested: Its likeliest class, or -1.
         p_wrong: How likely its label is wrong, or NaN.
         excerpts: A few cells of the top suspects by position, for the report.
+        table: Under a threat, the network's inputs for the held-out rows, to attack a new rule.
     """
 
     held_out: HeldOut
@@ -80,11 +86,13 @@ class Rows:
     suggested: Tensor
     p_wrong: Tensor
     excerpts: dict[int, dict[str, Any]]
+    table: Tensor | None = None
 
     def to_bytes(self) -> bytes:
         """One safetensors file, in which the names and texts are JSON in a tensor of bytes."""
         tensors = {name: getattr(self, name) for name in _ROW_TENSORS}
         tensors |= nested("held_out", self.held_out.to_state()) | nested("stage", self.stages)
+        tensors |= {} if self.table is None else {"table": self.table}
         text = {
             "index": self.index.tolist(),
             "index_names": self.index.names,
@@ -108,6 +116,7 @@ class Rows:
             index=index.set_names(text["index_names"]),
             ids=text["ids"],
             excerpts={int(position): cells for position, cells in text["excerpts"].items()},
+            table=tensors.get("table"),
             **{name: tensors[name] for name in _ROW_TENSORS},
         )
 
@@ -132,6 +141,11 @@ class Fitted:
             )
         return self.rows
 
+    def bind_threat(self, threat: Any = None) -> ColumnThreat:
+        """Match a threat, by default the one that the model was fitted against, to its columns."""
+        threat = Recipe.from_state(self.findings.settings).threat if threat is None else threat
+        return bind_threat(threat, self.predictor.features, self.findings.input_columns)
+
     def to_state(self) -> dict[str, Any]:
         """The state for `write_folder`; the rows go in a file of their own."""
         return self.predictor.to_state() | {"findings": asdict(self.findings)}
@@ -142,7 +156,9 @@ def load_fitted(path: Path, *, with_rows: bool = True) -> Fitted:
     state = read_folder(path)
     with reading(path):
         assessments = [Assessment.from_state(each) for each in state["findings"]["assessments"]]
-        findings = Findings(**state["findings"] | {"assessments": assessments})
+        robust = state["findings"].get("robust")
+        robust = robust and Robust.from_state(robust)
+        findings = Findings(**state["findings"] | {"assessments": assessments, "robust": robust})
         with_rows = with_rows and (path / ROWS_FILE).exists()
         rows = Rows.from_bytes(read_file(path, state, ROWS_FILE)) if with_rows else None
         return Fitted(Predictor.from_state(state), findings, rows)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from steadfit.pipeline._attack import Contest
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.predictor._predictor import Model
 
@@ -21,6 +22,8 @@ class Learnt:
         stages: In order, the name of each stage that the report compares, and its predictions for
             the held-out rows. The first is a plain baseline.
         notes: What the user should know.
+        table: Under a threat, the network's inputs for the held-out rows, to attack them.
+        contest: Under a threat, how the model was chosen.
     """
 
     model: Model
@@ -30,3 +33,5 @@ class Learnt:
     suggested: Tensor
     stages: dict[str, Tensor]
     notes: list[str] = field(default_factory=list)
+    table: Tensor | None = None
+    contest: Contest | None = None

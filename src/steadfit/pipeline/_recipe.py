@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from steadfit._errors import InputError, suggest
+from steadfit.attacks import Threat
 from steadfit.objectives._specs import Objective, Require
 from steadfit.pipeline._effort import EFFORTS
+from steadfit.pipeline._threat import parse_threat
 
-MODES = ("blend",)
+MODES = ("blend", "network")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +34,19 @@ class Recipe:
                 raise InputError(f"Unknown {name} {value!r}. {suggest(value, known)}")
         if not 0 <= self.seed < 2**32:
             raise InputError(f"The seed must be from 0 to {2**32 - 1}, got {self.seed}.")
+        if self.threat is not None:
+            parse_threat(self.threat)
+            object.__setattr__(self, "mode", "network")
 
     def to_state(self) -> dict[str, Any]:
         """The choices as JSON data, but for the objective and the rules, which the goal holds."""
         state = {name: getattr(self, name) for name in ("mode", "effort", "encoder", "seed")}
-        return state | {"noise": np.asarray(self.noise).tolist(), "threat": self.threat}
+        threat = self.threat.to_dict() if isinstance(self.threat, Threat) else self.threat
+        return state | {"noise": np.asarray(self.noise).tolist(), "threat": threat}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Rebuild the choices that `to_state` described."""
+        if isinstance(state["threat"], dict):
+            state = state | {"threat": Threat.from_dict(state["threat"])}
         return cls(**state)

@@ -14,6 +14,7 @@ from steadfit.objectives._decision import DecisionRule
 from steadfit.objectives._goal import Goal
 from steadfit.predictor._blend import Blend
 from steadfit.predictor._classes import classes_from_state, classes_to_state
+from steadfit.predictor._single import Single
 from steadfit.predictor._state import nested, part
 
 _CHUNK = 20_000
@@ -35,7 +36,7 @@ class Model(Protocol):
         """Rebuild the model."""
 
 
-_KINDS: tuple[type[Model], ...] = (Blend,)
+_KINDS: tuple[type[Model], ...] = (Blend, Single)
 
 
 class Prediction(NamedTuple):

@@ -1,7 +1,8 @@
 """The findings in plain sentences, shared by the terminal and the report."""
 
-from steadfit.objectives._goal import Goal
+from steadfit.objectives._goal import DESCRIPTIONS, Goal
 from steadfit.pipeline._assess import Assessment, Figure, RuleResult
+from steadfit.pipeline._attack import Robust
 from steadfit.pipeline._fitted import Findings
 
 LABELS = {
@@ -60,3 +61,41 @@ def noise_sentence(findings: Findings) -> str:
         f"{amount if rate >= 0.01 else 'Under 1% of the labels'} look wrong. There may be more: "
         "mistakes that are made consistently look right to a model."
     )
+
+
+def robust_sentences(robust: Robust) -> list[str]:
+    """State the objective and the rules under attack, and how far such figures can be trusted."""
+    objective, assessment, sentences = robust.objective, robust.assessment, []
+    if assessment.score is not None:
+        value, low, high = (_named_score(each, objective) for each in assessment.score)
+        sentences.append(
+            f"Under the attack {robust.threat}, {objective} is {value} "
+            f"(90% interval {low} to {high}), {LABELS[assessment.labels]}."
+        )
+    sentences += [f"Under attack, {rule_sentence(result)}" for result in assessment.rules]
+    if robust.exact:
+        return [*sentences, "That is exact: the model is linear, so its worst case was solved for."]
+    return [*sentences, "That is an upper bound: a stronger attack than ours may find more."]
+
+
+def _named_score(value: float, objective: str) -> str:
+    """Show a score as `number` does, knowing only the objective's name."""
+    is_share = objective in DESCRIPTIONS and objective not in _PLAIN_NUMBERS
+    return f"{value:.1%}" if is_share else f"{value:.3g}"
+
+
+def threat_sentences(findings: Findings) -> list[str]:
+    """State how a fit fares under its threat and which geometry won; nothing without a threat."""
+    robust = findings.robust
+    if robust is None or robust.contest is None:
+        return []
+    sentences = robust_sentences(robust)
+    if robust.assessment.labels == "given" and (findings.noise_rate or 0) >= 0.01:
+        sentences.append("Wrong labels make it look worse, and cannot be corrected for here.")
+    objective, scores = robust.contest
+    winner, *others = (f"{name} ({_named_score(s, objective)})" for name, s in scores.items())
+    return [
+        *sentences,
+        f"The winner was the {winner}, by {objective} under attack on the validation rows.",
+        f"Also tried: {', '.join(others)}.",
+    ]

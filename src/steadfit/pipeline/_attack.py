@@ -1,0 +1,126 @@
+"""Attacking a `network` model as it is deployed, its decision rule included."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from steadfit.attacks import Threat, evaluate_robustness, linear_robust_logits, pgd
+from steadfit.attacks._evaluate import _predictions
+from steadfit.objectives._decision import DecisionRule
+from steadfit.objectives._goal import Goal
+from steadfit.objectives._metrics import soft_targets
+from steadfit.pipeline._assess import Assessment
+from steadfit.pipeline._decide import decide
+from steadfit.pipeline._held_out import HeldOut
+from steadfit.pipeline._judge import Labels, Tally, tally
+from steadfit.predictor._row_network import RowNetwork
+
+_CHUNK = 1024
+
+
+class Contest(NamedTuple):
+    """The models that were trained against the threat.
+
+    Attributes:
+        objective: What they were compared by.
+        scores: That objective under attack on the validation rows, by name, the winner first.
+    """
+
+    objective: str
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Robust:
+    """How a model fares under a threat.
+
+    Attributes:
+        threat: The threat, as text.
+        objective: The name of the objective.
+        assessment: The figures under attack.
+        exact: Whether the worst case was solved for. If not, they are upper bounds.
+        contest: How the model was chosen, if these are the findings of a fit.
+    """
+
+    threat: str
+    objective: str
+    assessment: Assessment
+    exact: bool
+    contest: Contest | None = None
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Rebuild a fit's findings from `dataclasses.asdict` of them."""
+        assessment, contest = Assessment.from_state(state["assessment"]), Contest(*state["contest"])
+        return cls(**state | {"assessment": assessment, "contest": contest})
+
+
+class Attacked(NamedTuple):
+    """A rule tuned under attack, and what rules tuned on the other folds made of each fold.
+
+    Attributes:
+        rule: Tuned on all the rows.
+        clean: The predictions with no attack.
+        tally: The worst predictions, counted.
+        labels: What they were counted against.
+    """
+
+    rule: DecisionRule
+    clean: Tensor
+    tally: Tally
+    labels: Labels
+
+
+def is_exact(network: RowNetwork, rule: DecisionRule) -> bool:
+    """Whether the worst case can be solved for. A rule with costs bends straight borders."""
+    return network.is_linear and rule.gain is None
+
+
+def worst_predictions(
+    network: RowNetwork,
+    rule: DecisionRule,
+    table: Tensor,
+    labels: Tensor,
+    threat: Threat,
+    **search: int,
+) -> Tensor:
+    """Give each row's worst prediction; `search` holds options of `evaluate_robustness`."""
+    shifted = network.rescaled(1, rule.offsets).requires_grad_(False)
+    if is_exact(network, rule):
+        clean = _predictions(shifted(table), labels)
+        worst = linear_robust_logits(shifted.head.weight, shifted.head.bias, table, labels, threat)
+        return _predictions(worst, labels).where(clean == labels, clean)
+
+    def with_costs(inputs: Tensor) -> Tensor:
+        return rule.scores(network(inputs).double().softmax(1))
+
+    scores = shifted if rule.gain is None else with_costs
+    return evaluate_robustness(scores, table, labels, threat, **search).predictions
+
+
+def decide_under_attack(
+    goal: Goal, held: HeldOut, network: RowNetwork, table: Tensor, threat: Threat, **search: int
+) -> Attacked:
+    """Tune the rule on attacked rows, and judge it by a fresh attack that knows the rule.
+
+    An attack aims at a row's label, so the counts cannot be corrected for wrong labels.
+    """
+    likeliest = held.posterior.argmax(1)
+    start = network.rescaled(1, decide(goal, held).offsets)
+    chunks = zip(table.split(_CHUNK), likeliest.split(_CHUNK), strict=True)
+    moved = [pgd(start, x, y, threat, steps=20, random_start=False) for x, y in chunks]
+    with torch.no_grad():
+        probabilities = torch.cat([network(each) for each in moved]).double().softmax(1)
+    targets = soft_targets(likeliest, len(held.prior))
+    tuning = replace(held, probabilities=probabilities, posterior=targets)
+
+    kind: Labels = "given" if held.checked_weights is None else "checked"
+    labels = held.given if kind == "given" else held.checked.where(held.checked >= 0, held.given)
+    clean, worst = torch.zeros_like(labels), torch.zeros_like(labels)
+    for fold in held.fold_masks:
+        rule = decide(goal, replace(tuning, weights=held.weights * ~fold))
+        clean[fold] = rule.predict(held.unseen[fold])
+        worst[fold] = worst_predictions(network, rule, table[fold], labels[fold], threat, **search)
+    return Attacked(decide(goal, tuning), clean, tally(held, worst, kind), kind)

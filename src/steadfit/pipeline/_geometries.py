@@ -1,0 +1,124 @@
+"""Adversarial training in several geometries, of which the validation rows choose one.
+
+For a linear model, descent in the norm dual to the threat tends to generalise best, but the data
+can overrule that, and for networks no rule is known. So they all compete.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from steadfit._progress import task as progress
+from steadfit.attacks import Threat, linear_robust_logits
+from steadfit.geometry import DiagonalLinear, SteepestDescent
+from steadfit.pipeline._attack import Contest, decide_under_attack
+from steadfit.pipeline._course import Course, adamw
+from steadfit.pipeline._held_out import HeldOut
+from steadfit.predictor._row_network import RowNetwork
+
+_ATTACK_STEPS = 5
+_DIAGONAL_SCALE = 0.1
+
+
+class Geometry(NamedTuple):
+    """A kind of model, an optimiser, and its usual learning rate."""
+
+    model: str
+    optimizer: Callable[..., torch.optim.Optimizer]
+    rate: float
+
+
+_coordinate = partial(SteepestDescent, weight_norm=1)
+_gradient = partial(SteepestDescent, weight_norm=2, momentum=0.9)
+_sign = partial(SteepestDescent, weight_norm=math.inf, momentum=0.9)
+
+# Simplest first, since the first of equals wins.
+_DUAL_TO_LINF = {
+    "linear model by coordinate descent": Geometry("linear", _coordinate, 0.3),
+    "linear model as a diagonal network": Geometry("diagonal", _gradient, 0.2),
+}
+_ALWAYS = {
+    "linear model by gradient descent": Geometry("linear", _gradient, 0.3),
+    "linear model by sign descent": Geometry("linear", _sign, 0.03),
+    "linear model by AdamW": Geometry("linear", adamw, 0.05),
+    "network by AdamW": Geometry("network", adamw, 0.01),
+    "network by sign descent": Geometry("network", _sign, 0.003),
+    "network by gradient descent": Geometry("network", _gradient, 0.3),
+}
+
+
+class _WorstCase(nn.Module):
+    """A linear layer's scores under the worst change, which need no search."""
+
+    def __init__(self, layer: nn.Linear | DiagonalLinear, threat: Threat) -> None:
+        super().__init__()
+        self.layer, self.threat = layer, threat
+
+    def forward(self, table: Tensor, labels: Tensor) -> Tensor:
+        return linear_robust_logits(self.layer.weight, self.layer.bias, table, labels, self.threat)
+
+
+def geometries(threat: Threat) -> dict[str, Geometry]:
+    """The competitors. Gradient descent is the dual of l2, and sign descent that of l1."""
+    return (_DUAL_TO_LINF if threat.norm == math.inf else {}) | _ALWAYS
+
+
+def most_robust(course: Course, threat: Threat) -> tuple[RowNetwork, Contest]:
+    """Train every geometry, and keep the best by the rules and the objective under attack."""
+    goal, rows = course.task.goal, course.split.validation
+    trials = list(product(geometries(threat).items(), course.sizes.rates))
+    merits: dict[str, tuple[float, float]] = {}
+    networks: dict[str, RowNetwork] = {}
+    with progress("Training against the threat", len(trials)) as advance:
+        for (name, geometry), factor in trials:
+            network = _train(course, threat, geometry._replace(rate=factor * geometry.rate))
+            tempered, table = course.tempered(network), course.inputs.table[rows]
+            held = held_out_as_trained(course, tempered, rows, 2)
+            attacked = decide_under_attack(goal, held, tempered, table, threat, steps=20, rivals=3)
+            merit = course.merit(attacked.tally.confusion)
+            if name not in merits or merit > merits[name]:
+                merits[name], networks[name] = merit, network
+            advance(1)
+    ranked = sorted(merits, key=merits.__getitem__, reverse=True)
+    return networks[ranked[0]], Contest(goal.name, {name: merits[name][1] for name in ranked})
+
+
+def held_out_as_trained(
+    course: Course, tempered: RowNetwork, rows: Tensor, n_folds: int
+) -> HeldOut:
+    """The network's own probabilities: a calibration on clean rows would move its borders."""
+    probabilities = course.scores(tempered, rows).softmax(1).float()
+    held = course.calibrate(tempered, rows, n_folds)[1]
+    return replace(held, probabilities=probabilities, unseen=probabilities)
+
+
+def _train(course: Course, threat: Threat, geometry: Geometry) -> RowNetwork:
+    labels, rows = course.task.labels, course.split.validation
+    worth = course.task.weights[rows] * course.offsets.exp()[labels[rows]]
+    options = {
+        "optimizer": partial(geometry.optimizer, lr=geometry.rate),
+        # What the scores are trained for: accuracy, with the classes weighted as the offsets say.
+        "score": lambda scores, targets: worth[scores.argmax(1) == targets].sum(),
+    }
+    if geometry.model == "network":
+        network = course.new_network(ramps=False)  # A steep ramp is what an attacker looks for.
+        fixmatch = course.unlabelled is not None
+        course.train(
+            network, threat=threat, attack_steps=_ATTACK_STEPS, fixmatch=fixmatch, **options
+        )
+        return network
+
+    shape = course.standardiser.width, len(course.prior)
+    network = RowNetwork(shape).rescaled(0, torch.zeros(shape[1]))
+    diagonal = geometry.model == "diagonal"
+    layer = DiagonalLinear(*shape, scale=_DIAGONAL_SCALE) if diagonal else network.head
+    with_labels = partial(course.collate, inputs=lambda at: (course.inputs.table[at], labels[at]))
+    course.train(_WorstCase(layer, threat), collate=with_labels, **options)
+    network.head.load_state_dict({"weight": layer.weight, "bias": layer.bias})
+    return network
