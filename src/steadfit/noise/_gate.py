@@ -35,7 +35,8 @@ def can_tell_noise_from_overlap(evidence: Evidence, fit: Fit) -> bool:
         return False
 
     rate = log_true.exp().mean(0) @ (1 - fit.transition.diagonal())
-    error = (rate * (1 - rate) / (n_rows / 4)).sqrt()  # The surest quarter is what measures it.
+    # Two classes are told apart by the surest quarter of their own rows alone.
+    error = (rate * (1 - rate) / (n_rows * 2 / n_classes / 4)).sqrt()
     cautious = fit.transition.lerp(torch.eye(n_classes).double(), (error / rate).clamp(max=1))
     fit = fit_blend(evidence, cautious, start=fit)
     confidence, predicted = blend_log_probs(evidence.log_probs, fit.blend, fit.bias).exp().max(1)
