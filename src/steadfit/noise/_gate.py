@@ -15,13 +15,13 @@ from steadfit.noise._likelihood import (
     safe_log,
 )
 
-_LEAST_SEPARATION = 0.8
+_LEAST_SEPARATION = 0.78
 _LEAST_PREDICTED = 10  # Rows, for a class to count as one that is predicted.
 _LEAST_GAIN = 15.0  # In log-likelihood, over knowing nothing but the shares of the labels.
 
 
 def can_tell_noise_from_overlap(evidence: Evidence, fit: Fit) -> bool:
-    """Require real signal, and a top probability of 0.8 when averaged by predicted class.
+    """Require real signal, and a top probability near 0.8 when averaged by predicted class.
 
     A higher rate always makes the classes look more separable, so they must look so at a rate one
     standard error lower. And two classes must be predicted: otherwise a rare class that is hard to
