@@ -83,6 +83,14 @@ def test_a_noise_matrix_gives_each_label_its_own_forget_rate():
     assert result.noise_rate == pytest.approx(0.25)
 
 
+def test_classes_alike_in_size_and_noise_share_one_forget_rate():
+    data, first, noise = blobs([50, 50]), nn.Linear(4, 2), [[0.8, 0.2], [0.2, 0.8]]
+    second = deepcopy(first)
+    train(first, data, teaching=Teaching("small_loss", ramp=0), noise=noise, epochs=2)
+    train(second, data, teaching=Teaching("small_loss", ramp=0, forget=0.2), epochs=2)
+    assert weights(first).equal(weights(second))
+
+
 @pytest.mark.parametrize("trusted", [False, True])
 def test_validation_is_corrected_by_the_noise_matrix_unless_trusted(trusted):
     x, y = blobs([200, 200, 200])

@@ -48,7 +48,7 @@ class Run:
         self.n_steps = math.ceil(len(data.active) / (settings.batch_size * settings.accumulate))
         self.criterion = Criterion(settings.loss, settings.balance, self.goal, counts)
         rules, selector = nn.ModuleDict({"criterion": self.criterion}), None
-        if (teaching := self.noise.teaching(settings)) is not None:
+        if (teaching := self.noise.teaching(settings, counts)) is not None:
             rules["selector"] = selector = Selector(teaching, n_peers=peers.count, n_rows=len(data))
         rules.to(world.device)
         self.guesser, (weak, strong) = None, settings.augment

@@ -36,14 +36,29 @@ class Noise(NamedTuple):
     transition: Tensor | None = None
     forget: Tensor | None = None
 
-    def teaching(self, settings: Settings) -> Teaching | None:
+    def teaching(self, settings: Settings, counts: Tensor) -> Teaching | None:
         """Fill in the forget rate, if the user left it out."""
         teaching = settings.teaching
         if teaching is None or not settings.lacks_forget_rate:
             return teaching
-        if self.forget is None or teaching.method == "self_paced":
+        step_rows = settings.batch_size * settings.accumulate
+        if (
+            self.forget is None
+            or teaching.method == "self_paced"
+            or _alike(self.forget, counts, step_rows)
+        ):
             return replace(teaching, forget=self.rate if self.rate and self.rate > 0 else 0.0)
         return replace(teaching, forget=self.forget.clamp(0, _MOST_FORGOTTEN).tolist())
+
+
+def _alike(forget: Tensor, counts: Tensor, step_rows: int) -> bool:
+    """Tell whether one rate serves all classes: none is rare, and their rates differ little.
+
+    A quota per class cannot follow the chance variation of a class's wrong labels from batch to
+    batch, so it keeps more of them. That pays only where the classes differ by more than chance.
+    """
+    chance = forget.mean() * (1 - forget.mean()) * len(counts) / step_rows
+    return bool(2 * counts.min() >= counts.max() and forget.var(correction=0) <= chance)
 
 
 def find_noise(data: Rows, counts: Tensor, settings: Settings, pilot: Pilot) -> Noise:

@@ -89,7 +89,7 @@ def train(
             peer's logits and the targets, both on the CPU, for which higher is better.
         noise: The share of wrong labels, a matrix T[true, given], or "auto" to estimate the matrix
             from three short extra runs. It gives `teaching` its forget rate, from a matrix one per
-            class.
+            class where the classes differ in size or noise.
         teaching: Which rows each peer learns from. By default all.
         sharpness: The variant of SAM, if any. Each peer has its own perturbation.
         threat: Train on, and validate under, the worst inputs within it.
