@@ -18,6 +18,7 @@ import torch
 from PIL import Image
 from sklearn.metrics import confusion_matrix
 
+from steadfit.pipeline._attack import Contest, Robust
 from steadfit.pipeline._excerpts import SUSPECTS_SHOWN
 from steadfit.pipeline._fit import retune
 from steadfit.pipeline._fitted import Findings, Fitted, Rows
@@ -182,6 +183,22 @@ def test_rules_are_shown_as_met_or_missed(clean, pages):
     easy = page_of(retune(clean, "accuracy", "recall[bee]>=0.5"))
     assert "recall[bee]>=0.5: met by" in section(easy, "verdict")
     assert "either way" not in easy
+
+
+def test_the_verdict_has_the_figures_under_a_threat(clean, noisy):
+    attacked, contest = noisy.findings.assessments[-1], Contest("accuracy", {"a": 0.7, "b": 0.6})
+    robust = Robust("linf:0.1", "accuracy", attacked, exact=False, contest=contest)
+    verdict = section(page_of(clean, robust=robust), "verdict")
+    assert f"Under the attack linf:0.1, accuracy is {attacked.score.value:.1%}" in verdict
+    assert "upper bound" in verdict
+    assert f"{attacked.recall[2].value:.1%} {attacked.recall[2].low:.1%} to" in verdict
+    assert "attack" not in section(page_of(clean), "verdict")
+
+
+def test_a_network_without_its_rows_claims_no_exact_counts(clean):
+    page = page_of(replace(clean, rows=None), settings=Recipe(mode="network").to_state())
+    assert "Scores come from held-out rows" in page
+    assert section(page, "classes").count("≈") == 6
 
 
 def test_an_unknown_noise_rate_gives_no_figure(noisy):

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import steadfit
+from steadfit.attacks import Threat
 from steadfit.cli import main
 from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requirement
 from steadfit.objectives._bind import bind_goal
@@ -25,9 +26,9 @@ def hits(confusion):
     return confusion.trace()
 
 
-def steps_for(objective, require=(), source=None):
+def steps_for(objective, require=(), source=None, threat=None):
     goal = bind_goal(objective, require, CLASSES, [30, 20, 10])
-    settings = Recipe(noise=0.1, effort="quick", seed=7).to_state()
+    settings = Recipe(noise=0.1, effort="quick", seed=7, threat=threat).to_state()
     findings = SimpleNamespace(source=source or {}, settings=settings, n_checked=0)
     return goal, [step.code for step in reproduction(goal, findings)]
 
@@ -73,12 +74,14 @@ def test_costs_and_orders_reach_the_fit_as_they_were(objective, tmp_path, monkey
 @pytest.mark.parametrize("objective", ["mcc", COSTS, HeadTailRecall(["it's"]), hits])
 def test_the_python_call_builds_the_same_classifier(objective, monkeypatch):
     rules = ["recall[a, b]>=0.5", Requirement("precision", ["it's", "$HOME"], 0.6)]
-    goal, (code,) = steps_for(objective, rules)
+    threat = Threat(2, [0.1, 0.5], bounds=(0, None))
+    goal, (code,) = steps_for(objective, rules, threat=threat)
     monkeypatch.setattr(steadfit.SteadfitClassifier, "fit", lambda self, X, y: self)
     exec(code, names := {"X": None, "y": None, "hits": hits})
     made = names["classifier"]
     assert bind_goal(made.objective, made.require, CLASSES, [30, 20, 10]) == goal
     assert (made.noise, made.effort, made.random_state) == (0.1, "quick", 7)
+    assert made.threat.to_dict() == threat.to_dict()
 
 
 def test_a_goal_that_no_flag_can_state_is_retuned_in_python():

@@ -82,15 +82,18 @@ class Stage(NamedTuple):
     reach: float
 
 
-def judged_rows(fitted: Fitted) -> int:
-    """The number of held-out rows behind the figures."""
-    return len(fitted.rows.held_out.given) if fitted.rows else sum(fitted.findings.counts)
+def judged_rows(fitted: Fitted) -> int | None:
+    """The number of held-out rows. For a network, only the row-level file knows it."""
+    if fitted.rows is not None:
+        return len(fitted.rows.held_out.given)
+    return sum(fitted.findings.counts) if fitted.findings.settings["mode"] == "blend" else None
 
 
 def prediction_table(fitted: Fitted) -> Table:
     """The held-out rows by [true class, prediction], going by the best labels there are."""
-    rows = np.array(fitted.findings.assessments[0].confusion) * judged_rows(fitted)
-    return Table(rows, exact=bool(np.abs(rows - rows.round()).max() < 1e-6))
+    findings, n_rows = fitted.findings, judged_rows(fitted)
+    rows = np.array(findings.assessments[0].confusion) * (n_rows or sum(findings.counts))
+    return Table(rows, exact=bool(n_rows and np.abs(rows - rows.round()).max() < 1e-6))
 
 
 def label_table(findings: Findings) -> Table:

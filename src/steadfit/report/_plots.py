@@ -51,11 +51,12 @@ def heat_map(shares: np.ndarray, *, columns: str) -> str:
 
 def recall_by_size(results: list[ClassResult]) -> str:
     """Draw each class's recall against its size, which shows whether rare classes suffer."""
-    points = np.array([(each.labelled, each.recall.value) for each in results if each.recall])
+    points = [(each.labelled, each.recall.value) for each in results if each.recall]
+    sizes, recalls = np.array(points).T
     with _axes(8.5, 2.8) as axes:
-        axes.scatter(*points.T, s=18, color=_RIGHT, alpha=0.6, linewidths=0, clip_on=False)
+        axes.scatter(sizes, recalls, s=18, color=_RIGHT, alpha=0.6, linewidths=0, clip_on=False)
         axes.set(xlabel="Rows labelled with the class", ylabel="Found (recall)", ylim=(0, 1))
-        if points[:, 0].max() > 10 * points[:, 0].min():
+        if sizes.max() > 10 * sizes.min():
             axes.set_xscale("log")
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
             axes.xaxis.set_minor_formatter(NullFormatter())

@@ -30,7 +30,7 @@ def reproduction(goal: Goal, findings: Findings) -> list[Step]:
         call = _call('load("model").retune', _goal_arguments(goal))
         return [
             Step(lead, _command(findings, {})),
-            Step("Then, in Python:", f"{_imports('load', goal)}classifier = {call}"),
+            Step("Then, in Python:", f"{_imports('load', goal)}\nclassifier = {call}"),
         ]
     flags, steps = {"objective": goal.kind, "require": goal.rules}, []
     if isinstance(goal.objective, QuadraticKappa):
@@ -93,10 +93,14 @@ def _python_fit(goal: Goal, findings: Findings) -> str:
         for name, value in findings.settings.items()
         if value is not None
     }
+    imports = _imports("SteadfitClassifier", goal)
+    if isinstance(findings.settings["threat"], dict):
+        imports += "from steadfit.attacks import Threat\n"
+        settings["threat"] = f"Threat.from_dict({settings['threat']})"
     call = _call("SteadfitClassifier", _goal_arguments(goal) | settings)
     checked = ", checked=checked" if findings.n_checked else ""
     return (
-        f"{_imports('SteadfitClassifier', goal)}classifier = {call}\n"
+        f"{imports}\nclassifier = {call}\n"
         f"classifier.fit(X, y{checked})  # With the same sample_weight and groups, if any."
     )
 
@@ -114,7 +118,7 @@ def _imports(entry: str, goal: Goal) -> str:
     if isinstance(goal.objective, Cost | HeadTailRecall | QuadraticKappa):
         specs.add(type(goal.objective).__name__)
     objects = f"from steadfit.objectives import {', '.join(sorted(specs))}\n" if specs else ""
-    return f"from steadfit import {entry}\n{objects}\n"
+    return f"from steadfit import {entry}\n{objects}"
 
 
 def _call(function: str, arguments: dict[str, str]) -> str:
