@@ -100,6 +100,12 @@ FULL = Recipe(
 )
 
 
+class Setting(NamedTuple):
+    semi: bool = False  # With unlabelled rows.
+    noise: str = ""  # The kind of wrong labels.
+    skewed_validation: bool = False  # Long-tailed too, with twice the rows of the labelled set.
+
+
 class Problem(NamedTuple):
     data: Rows
     unlabelled: Tensor | None
@@ -114,21 +120,22 @@ def long_tail(most: int, imbalance: int) -> list[int]:
     return [int(most * imbalance ** (-k / (N_CLASSES - 1)) + 1e-9) for k in range(N_CLASSES)]
 
 
-def draw(source: images.Images, recipe: Recipe, *, semi: bool, noise: str, seed: int) -> Problem:
+def draw(source: images.Images, recipe: Recipe, setting: Setting, seed: int) -> Problem:
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(source.y_train), generator=generator)
     labelled, unlabelled = (long_tail(n * recipe.most_labels, recipe.imbalance) for n in (1, 2))
     by_class = []
     for label in range(N_CLASSES):
-        sizes = [labelled[label], unlabelled[label], recipe.validation_rows]
+        held_out = unlabelled[label] if setting.skewed_validation else recipe.validation_rows
+        sizes = [labelled[label], 0 if setting.skewed_validation else unlabelled[label], held_out]
         by_class.append(order[source.y_train[order] == label][: sum(sizes)].split(sizes))
     data, extra, validation = map(torch.cat, zip(*by_class, strict=True))
     labels, transition = source.y_train, None
-    if noise:
+    if noise := setting.noise:
         labels, _, transition = flip_labels(labels, NOISE_RATE, kind=noise, generator=generator)
     return Problem(
         (source.x_train[data] / 255, labels[data]),
-        source.x_train[extra] / 255 if semi else None,
+        source.x_train[extra] / 255 if setting.semi else None,
         (source.x_train[validation] / 255, labels[validation]),
         (source.x_test / 255, source.y_test),
         source.y_train[validation],

@@ -14,16 +14,26 @@ from torch import Tensor, nn
 
 import steadfit
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
-from benchmarks.papers._selmix_data import FULL, N_CLASSES, SMALL, SMOKE, Problem, Recipe, draw
+from benchmarks.papers._selmix_data import (
+    FULL,
+    N_CLASSES,
+    SMALL,
+    SMOKE,
+    Problem,
+    Recipe,
+    Setting,
+    draw,
+)
 from steadfit import objectives
 from steadfit.noise import estimate_noise
 
-SETTINGS = {  # Whether there are unlabelled rows, and the kind of wrong labels.
-    "supervised": (False, ""),
-    "semi": (True, ""),
-    "supervised-symmetric": (False, "symmetric"),
-    "supervised-pair": (False, "pair"),
-    "semi-symmetric": (True, "symmetric"),
+SETTINGS = {
+    "supervised": Setting(),
+    "semi": Setting(semi=True),
+    "supervised-symmetric": Setting(noise="symmetric"),
+    "supervised-pair": Setting(noise="pair"),
+    "supervised-symmetric-skewed": Setting(noise="symmetric", skewed_validation=True),
+    "semi-symmetric": Setting(semi=True, noise="symmetric"),
 }
 COVERAGE = "coverage[*]>=0.095"
 HEAD_TAIL_COVERAGE = ("coverage[@head]>=0.095", "coverage[@tail]>=0.095")
@@ -125,11 +135,11 @@ class Trial:
         return outputs(model, problem.test[0]).argmax(1)
 
 
-def methods(recipe: Recipe, *, semi: bool, noisy: bool) -> dict[str, Callable[[Trial], Tensor]]:
+def methods(recipe: Recipe, setting: Setting) -> dict[str, Callable[[Trial], Tensor]]:
     def selmix(*goal: Any, **options: Any) -> Callable[[Trial], Tensor]:
         return lambda trial: trial.selmix(*goal, **options)
 
-    if noisy:
+    if setting.noise:
         return {
             "start": Trial.start,
             "offsets, min recall": lambda t: t.offsets("min_recall"),
@@ -140,11 +150,9 @@ def methods(recipe: Recipe, *, semi: bool, noisy: bool) -> dict[str, Callable[[T
             "SelMix, mean recall": selmix("mean_recall"),
             "SelMix, mean recall, matrix given": selmix("mean_recall", told="matrix"),
         }
-    csst = partial(Trial.from_scratch, balance="csst")
     whole = selmix("min_recall", freeze=False, rounds=recipe.backbone_rounds)
-    own = {"CSST, min recall": partial(csst, objective="min_recall")}
-    own["CSST, mean recall + coverage"] = partial(csst, require=COVERAGE)
-    if not semi:  # With unlabelled rows, the start is logit-adjusted already.
+    own = {"CSST, min recall": lambda t: t.from_scratch(balance="csst", objective="min_recall")}
+    if not setting.semi:  # With unlabelled rows, the start is logit-adjusted already.
         own = {
             "logit adjustment in the loss": lambda t: t.from_scratch(balance="logit_adjustment"),
             "logit adjustment afterwards": lambda t: t.offsets("mean_recall"),
@@ -159,7 +167,7 @@ def methods(recipe: Recipe, *, semi: bool, noisy: bool) -> dict[str, Callable[[T
         "uniform policy, min recall": selmix("min_recall", policy="uniform"),
         "greedy policy, min recall": selmix("min_recall", policy="greedy"),
         "SelMix, min recall": selmix("min_recall"),
-        **({} if semi else {"SelMix, min recall, backbone too": whole}),
+        **({} if setting.semi else {"SelMix, min recall, backbone too": whole}),
         "SelMix, mean recall": selmix("mean_recall"),
         "SelMix, head-tail recall": selmix("head_tail_recall"),
         "SelMix, G-mean": selmix("g_mean"),
@@ -201,16 +209,15 @@ def main(run: Run) -> None:
     source = recipe.load(run)
     results: dict[str, dict[str, list[Record]]] = {}
     for setting in filter(run.wants, SETTINGS):
-        semi, noise = SETTINGS[setting]
         records = results[setting] = {}
         for seed in range(run.seeds):
-            trial = Trial(draw(source, recipe, semi=semi, noise=noise, seed=seed), recipe, seed)
-            for name, method in methods(recipe, semi=semi, noisy=bool(noise)).items():
+            trial = Trial(draw(source, recipe, SETTINGS[setting], seed), recipe, seed)
+            for name, method in methods(recipe, SETTINGS[setting]).items():
                 key = {"setting": setting, "method": name, "seed": seed}
                 records.setdefault(name, []).append(
                     run.measure(partial(assess, method, trial), **key)
                 )
-        columns = list(FIGURES)[: 2 if noise else None]
+        columns = list(FIGURES)[: 2 if SETTINGS[setting].noise else None]
         rows = [
             [name, *(mean_and_spread(seed[column] for seed in seeds) for column in columns)]
             for name, seeds in records.items()

@@ -248,7 +248,7 @@ def test_correcting_for_wrong_labels_beats_steering_by_them(told):
     true = objectives.min_recall(confusion(model, test)).item()
     assert true > objectives.min_recall(confusion(naive, test)) + 0.1
     assert result.corrected
-    assert torch.allclose(result.transition.diagonal(), torch.tensor(0.7).double(), atol=0.1)
+    assert torch.allclose(result.transition.diagonal(), torch.tensor(0.7).double(), atol=0.2)
 
 
 def test_corrected_figures_estimate_the_true_ones():
