@@ -119,8 +119,11 @@ def decide_under_attack(
     kind: Labels = "given" if held.checked_weights is None else "checked"
     labels = held.given if kind == "given" else held.checked.where(held.checked >= 0, held.given)
     clean, worst = torch.zeros_like(labels), torch.zeros_like(labels)
-    for fold in held.fold_masks:
-        rule = decide(goal, replace(tuning, weights=held.weights * ~fold))
+    folds = held.fold_masks
+    rules = [decide(goal, replace(tuning, weights=held.weights * ~fold)) for fold in folds]
+    if all(rule.offsets.equal(rules[0].offsets) for rule in rules):  # One attack serves them all.
+        folds, rules = folds.any(0, keepdim=True), rules[:1]
+    for fold, rule in zip(folds, rules, strict=True):
         clean[fold] = rule.predict(held.unseen[fold])
         worst[fold] = worst_predictions(network, rule, table[fold], labels[fold], threat, **search)
     return Attacked(decide(goal, tuning), clean, tally(held, worst, kind), kind)

@@ -39,6 +39,7 @@ class Sizes(NamedTuple):
         radii: The radii that BiSAM tries.
         rates: Under a threat, the multiples of its usual learning rate that each optimiser tries.
         encoder_epochs: Passes over the rows when fine-tuning an encoder.
+        attack_steps: Steps of PGD in adversarial training.
     """
 
     width: int
@@ -46,12 +47,13 @@ class Sizes(NamedTuple):
     radii: tuple[float, ...]
     rates: tuple[float, ...]
     encoder_epochs: int
+    attack_steps: int
 
 
 _SIZES = {
-    "quick": Sizes(128, 400, (0.2,), (1,), 1),
-    "standard": Sizes(256, 1000, (0.1, 0.5), (0.5, 2), 3),
-    "thorough": Sizes(384, 3000, (0.05, 0.2, 0.8), (0.3, 1, 3), 5),
+    "quick": Sizes(128, 300, (0.2,), (1,), 1, 3),
+    "standard": Sizes(256, 1000, (0.1, 0.5), (0.5, 2), 3, 5),
+    "thorough": Sizes(384, 3000, (0.05, 0.2, 0.8), (0.3, 1, 3), 5, 10),
 }
 
 

@@ -20,8 +20,6 @@ from steadfit.pipeline._task import row_weights
 from steadfit.predictor._predictor import Predictor
 from steadfit.predictor._single import Single
 
-_MULTIPLES = (0.25, 0.5, 1.0, 1.5, 2.0)
-
 
 class Evaluation(NamedTuple):
     """The figures, the rows of each class behind them, and what the user should know."""
@@ -43,12 +41,18 @@ def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Ev
 
 
 def evaluate_threat(
-    fitted: Fitted, frame: pd.DataFrame, labels: pd.Series, threat: Any = None
+    fitted: Fitted,
+    frame: pd.DataFrame,
+    labels: pd.Series,
+    threat: Any = None,
+    *,
+    multiples: tuple[float, ...] = (0.25, 0.5, 1.0, 1.5, 2.0),
 ) -> tuple[Robust, dict[float, float]]:
     """Attack the labelled rows, by default within the model's own threat.
 
     Returns:
-        The figures under attack, and the accuracy at several multiples of the radius, from 0 up.
+        The figures under attack, and the accuracy at 0 and at each of `multiples` of the radius,
+        which rise and include 1.
     """
     predictor, model = fitted.predictor, fitted.predictor.model
     if not isinstance(model, Single):
@@ -64,8 +68,8 @@ def evaluate_threat(
     table, reach = model.standardiser(encoded).table, bound.on_table(model.standardiser)
 
     worst = {0.0: predictor.predict(frame).indices}
-    with progress("Attacking", len(_MULTIPLES)) as advance:
-        for smaller, multiple in pairwise((0.0, *_MULTIPLES)):
+    with progress("Attacking", len(multiples)) as advance:
+        for smaller, multiple in pairwise((0.0, *multiples)):
             worst[multiple] = worst[smaller].clone()
             if (standing := worst[smaller] == targets).any():  # The others have fallen already.
                 rows = table[standing], targets[standing]

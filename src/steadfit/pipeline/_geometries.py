@@ -22,7 +22,6 @@ from steadfit.pipeline._course import Course, adamw
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.predictor._row_network import RowNetwork
 
-_ATTACK_STEPS = 5
 _DIAGONAL_SCALE = 0.1
 
 
@@ -49,7 +48,6 @@ _ALWAYS = {
     "linear model by AdamW": Geometry("linear", adamw, 0.05),
     "network by AdamW": Geometry("network", adamw, 0.01),
     "network by sign descent": Geometry("network", _sign, 0.003),
-    "network by gradient descent": Geometry("network", _gradient, 0.3),
 }
 
 
@@ -108,10 +106,8 @@ def _train(course: Course, threat: Threat, geometry: Geometry) -> RowNetwork:
     }
     if geometry.model == "network":
         network = course.new_network(ramps=False)  # A steep ramp is what an attacker looks for.
-        fixmatch = course.unlabelled is not None
-        course.train(
-            network, threat=threat, attack_steps=_ATTACK_STEPS, fixmatch=fixmatch, **options
-        )
+        steps, fixmatch = course.sizes.attack_steps, course.unlabelled is not None
+        course.train(network, threat=threat, attack_steps=steps, fixmatch=fixmatch, **options)
         return network
 
     shape = course.standardiser.width, len(course.prior)

@@ -1,0 +1,19 @@
+import json
+
+import pytest
+
+from benchmarks.harness import Run
+from benchmarks.papers import robust
+from steadfit.pipeline import _course
+
+
+def test_smoke_run_agrees_with_art(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(_course._SIZES, "quick", _course.Sizes(32, 30, (0.2,), (1,), 1, 2))
+    robust.main(Run(tmp_path, tmp_path, smoke=True, seeds=1))
+    lines = (tmp_path / "results.jsonl").read_text().split("\n")[1:]
+    found = {each["key"]["method"]: each["figures"] for each in map(json.loads, lines)}
+    ours = found["fit --threat"]
+    assert 60 < ours["robust"] < ours["clean"]
+    assert ours["robust"] == pytest.approx(found["ART"]["robust"], abs=1)
+    assert found["AdamW"]["validation"] == {robust.ADAMW: ours["validation"][robust.ADAMW]}
+    assert "lead over AdamW" in capsys.readouterr().out

@@ -1,0 +1,245 @@
+"""The test of a text encoder downloads all-MiniLM-L6-v2 on first use."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load
+from steadfit.data._encoders import load_encoder
+from steadfit.pipeline import _course, _selmix_step
+from steadfit.pipeline._course import Course, Sizes, split_rows
+from steadfit.pipeline._recipe import Recipe
+from steadfit.pipeline._task import prepare
+from steadfit.predictor._row_network import RowNetwork
+from steadfit.predictor._standard import Standardiser
+
+pytestmark = pytest.mark.filterwarnings("ignore:The label can be read off")
+NAMES = np.array(["p", "q", "r"], dtype=object)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_networks():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(_course._SIZES, "quick", Sizes(32, 80, (0.2,), (1,), 1, 2))
+        yield
+
+
+def classifier(**options):
+    return SteadfitClassifier(mode="network", effort="quick", **options)
+
+
+def table(n_rows, seed=0):
+    """Three classes of unequal size; the last shows in a category alone."""
+    rng = np.random.default_rng(seed)
+    true = rng.choice(3, n_rows, p=[0.55, 0.3, 0.15])
+    frame = pd.DataFrame(
+        {
+            "income": 1e6 + 1e3 * (rng.normal(size=n_rows) + 5 * (true == 1)),
+            "gappy": np.where(rng.random(n_rows) < 0.2, np.nan, rng.normal(size=n_rows)),
+            "colour": np.where(true == 2, "red", rng.choice(["blue", "green"], n_rows)),
+        }
+    )
+    return frame, true
+
+
+def course_of(frame, labels, **options):
+    task = prepare(frame, labels, Recipe(mode="network", effort="quick", **options))
+    encoded, counts = task.features.transform(frame), task.given.bincount().double()
+    scale, exact = Standardiser.fit(encoded, with_ngrams=False), torch.eye(len(counts)).double()
+    return Course(task, split_rows(task), scale, scale(encoded), exact, counts / counts.sum())
+
+
+@pytest.fixture(scope="module")
+def noisy():
+    """A fit on 600 labels, a fifth of them wrong and a few checked, beside 150 blank ones."""
+    frame, true = table(750)
+    rng = np.random.default_rng(1)
+    wrong = rng.random(750) < 0.2
+    given = NAMES[np.where(wrong, (true + rng.integers(1, 3, 750)) % 3, true)]
+    given[600:], checked = None, np.where(np.arange(750) < 20, NAMES[true], None)
+    fitted = classifier().fit(
+        frame,
+        given,
+        sample_weight=rng.uniform(0.5, 2, 750),
+        groups=np.arange(750) // 3,
+        checked=checked,
+    )
+    return fitted, wrong[:600]
+
+
+def test_learns_the_true_classes_from_wrong_labels(noisy):
+    frame, true = table(400, seed=2)
+    assert noisy[0].score(frame, NAMES[true]) > 0.93
+    assert noisy[0].predict_proba(frame)[np.arange(400), true].mean() > 0.85
+    assert noisy[0].noise_rate_ == pytest.approx(noisy[1].mean(), abs=0.05)
+
+
+def test_every_labelled_row_is_judged_and_no_other(noisy):
+    issues, wrong = noisy[0].label_issues_, noisy[1]
+    assert issues[:600].notna().all(axis=None)
+    assert issues[600:].isna().all(axis=None)
+    assert ((issues["p_wrong"][:600] > 0.5) == wrong).mean() > 0.95
+
+
+def test_each_step_is_either_a_stage_or_said_to_be_dropped(noisy):
+    stages = list(noisy[0]._fitted.findings.stages)
+    dropped = " ".join(note for note in noisy[0].notes_ if note.startswith("Tried"))
+    assert (stages[0], stages[-1]) == ("plain network", "decision rule")
+    for step in ("loss corrected for wrong labels", "BiSAM", "FixMatch", "SelMix"):
+        assert (step in stages) != (step in dropped)
+
+
+def test_saves_loads_pickles_and_retunes(noisy, tmp_path):
+    fitted, (frame, true) = noisy[0], table(100, seed=2)
+    fitted.save(tmp_path / "model")
+    for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
+        assert copy.mode == "network"
+        assert np.array_equal(copy.predict_proba(frame), fitted.predict_proba(frame))
+        assert copy.retune("min_recall").score(frame, NAMES[true]) > 0.8
+
+
+def test_a_prediction_does_not_depend_on_its_batch(noisy):
+    frame = table(30, seed=3)[0]
+    alone = np.vstack([noisy[0].predict_proba(frame[row : row + 1]) for row in range(30)])
+    assert np.allclose(alone, noisy[0].predict_proba(frame), rtol=0, atol=1e-12)
+
+
+def test_no_held_out_row_is_trained_on_or_chooses_anything(monkeypatch):
+    frame, true = table(200)
+    seen = set()
+
+    def spy(real):
+        def call(model, data, **options):
+            seen.update(data, options["validation"], options.get("test", ()))
+            return real(model, data, **options)
+
+        return call
+
+    monkeypatch.setattr(_course, "train", spy(_course.train))
+    monkeypatch.setattr(_selmix_step, "selmix", spy(_selmix_step.selmix))
+    fitted = classifier(noise=0).fit(frame, true)
+    unseen = sorted(set(range(200)) - seen)
+    assert len(unseen) == 40
+    stored = fitted._fitted.rows.held_out.probabilities
+    assert np.allclose(fitted.predict_proba(frame.iloc[unseen]), stored, atol=1e-6)
+
+
+def test_groups_stay_in_one_part_and_tiny_classes_in_training():
+    frame, true = table(300)
+    true[:2], groups = 3, np.arange(300) // 5
+    parts = split_rows(prepare(frame, true, Recipe(), groups=groups))[:3]
+    assert sorted(torch.cat(parts).tolist()) == list(range(300))
+    assert sum(len(set(groups[part])) for part in parts) == 60
+    assert {0, 1} <= set(parts[0].tolist())
+
+
+def test_selmix_is_kept_where_it_wins_and_only_there():
+    rng = np.random.default_rng(0)
+    true = rng.integers(2, size=600)
+    frame = pd.DataFrame({"useful": 6 * true + rng.normal(size=600), "idle": rng.normal(size=600)})
+    course = course_of(frame, true)
+    misled, right = RowNetwork([2, 2]), RowNetwork([2, 2])
+    for network, column in [(misled, 1), (right, 0)]:
+        weight = torch.zeros(2, 2)
+        weight[1, column] = 3
+        network.head.load_state_dict({"weight": weight, "bias": torch.zeros(2)})
+    mended = _selmix_step.try_selmix(course, misled)
+    assert (course.scores(mended, torch.arange(600)).argmax(1).numpy() == true).mean() > 0.9
+    assert misled.head.weight[1].tolist() == [0, 3]
+
+    judges = course.folds(course.split.validation, 2) == 1
+    assert not _selmix_step._wins(course, misled, right, judges)
+    assert not _selmix_step._wins(course, right, right, judges)
+
+
+def test_the_seed_alone_decides_the_model_even_on_tiny_data():
+    frame, true = table(14)
+    state, results = torch.get_rng_state(), []
+    for seed in (0, 0, 1):
+        with pytest.warns(SteadfitWarning, match="Too small to judge"):
+            fitted = classifier(random_state=seed).fit(frame, true)
+        results.append(fitted.predict_proba(frame))
+    assert np.array_equal(results[0], results[1])
+    assert not np.array_equal(results[0], results[2])
+    assert torch.get_rng_state().equal(state)
+    assert any(note.startswith("SelMix was left out") for note in fitted.notes_)
+
+
+def test_too_few_rows_to_hold_any_out_are_refused():
+    with pytest.raises(InputError, match="too few.*--mode blend"):
+        classifier().fit(pd.DataFrame({"x": [0.1, 0.7, 0.2]}), ["a", "b", "a"])
+
+
+def test_a_function_without_a_gradient_does_without_selmix():
+    frame, true = table(150)
+    fitted = classifier(objective=lambda c: float(np.trace(np.asarray(c))), noise=0)
+    assert fitted.fit(frame, true).score(frame, true) > 0.9
+    assert any("SelMix was left out" in note and "gradient" in note for note in fitted.notes_)
+
+
+def sentences(n_rows, seed=0):
+    rng = np.random.default_rng(seed)
+    topics = [["card", "wallet", "plastic", "debit"], ["rain", "storm", "cloud", "thunder"]]
+    filler = ["the", "my", "is", "about", "today", "please", "again", "some", "very", "now"]
+    true = np.arange(n_rows) % 2
+    texts = [" ".join([*rng.choice(filler, 4), *rng.choice(topics[each], 2)]) for each in true]
+    return pd.DataFrame({"text": texts}), true
+
+
+def test_text_without_an_encoder_is_read_through_ngrams(tmp_path):
+    (frame, true), (new, labels) = sentences(160), sentences(40, seed=1)
+    given = pd.Series(true).where(frame.index < 120)
+    classifier(encoder="none", noise=0).fit(frame, given).save(tmp_path / "model")
+    fitted = load(tmp_path / "model")
+    assert fitted.score(new, labels) > 0.9
+    assert fitted.predict_proba(pd.DataFrame({"text": [""]})).sum() == pytest.approx(1)
+
+
+def test_a_text_encoder_is_fine_tuned_and_its_weights_are_saved(tmp_path):
+    (frame, true), (new, labels) = sentences(50), sentences(10, seed=1)
+    fitted = classifier(noise=0).fit(frame, true)
+    assert fitted.score(new, labels) >= 0.9
+    assert "fine-tuned encoder" in fitted._fitted.findings.stages
+
+    fitted.save(tmp_path / "model")
+    stored = load_file(tmp_path / "model" / "weights.safetensors")
+    original = load_encoder(fitted._fitted.predictor.features.encoders["text"]).state_dict()
+    moved = [not stored[f"model.text.weights.{key}"].equal(old) for key, old in original.items()]
+    assert np.mean(moved) > 0.9
+    for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
+        assert np.allclose(copy.predict_proba(new[:3]), fitted.predict_proba(new)[:3], atol=1e-5)
+
+
+def test_an_image_encoder_is_fine_tuned_and_broken_files_are_named(tmp_path):
+    import transformers
+
+    config = transformers.ViTConfig(
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        image_size=16,
+        patch_size=8,
+    )
+    torch.manual_seed(0)
+    transformers.ViTModel(config).save_pretrained(tmp_path / "encoder")
+    (tmp_path / "encoder" / "preprocessor_config.json").write_text(
+        '{"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}'
+    )
+    rng, true = np.random.default_rng(0), np.arange(60) % 2
+    frame = pd.DataFrame({"photo": [str(tmp_path / f"{row}.png") for row in range(60)]})
+    for path, label in zip(frame["photo"], true, strict=True):
+        pixels = rng.integers(100, size=(16, 16, 3)) + 150 * np.eye(3)[label]
+        Image.fromarray(pixels.astype(np.uint8)).save(path)
+    fitted = classifier(encoder=str(tmp_path / "encoder"), noise=0).fit(frame, true)
+    assert "fine-tuned encoder" in fitted._fitted.findings.stages
+    assert fitted.score(frame, true) == 1
+
+    (tmp_path / "0.png").write_bytes(b"no picture")
+    with pytest.warns(SteadfitWarning, match=r"counted as missing.*0\.png"):
+        assert len(fitted.predict(frame[:3])) == 3
