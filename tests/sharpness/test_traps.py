@@ -348,6 +348,11 @@ def test_esam_back_propagates_only_its_share_of_nested_inputs():
     assert sizes == [(100, True), (100, False), (29, True)]
 
 
+def test_esam_takes_a_last_batch_of_two_rows_through_batch_norm():
+    opt = sgd(stateful_network(), row_share=0.5)
+    assert not opt.minimize(Batch(*rows(2))).skipped
+
+
 def test_esam_leaves_the_global_generators_alone():
     opt = sgd(network(), perturb_share=0.5)
     before = torch.get_rng_state()

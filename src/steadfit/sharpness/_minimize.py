@@ -105,6 +105,7 @@ class _Part:
                 mean = passes.replicas.mean_gradient(weights.gradient(), weights.parameters)
                 weights.set_gradient(mean)
         else:
+            torch.clear_autocast_cache()  # Casts made without a graph must not be reused.
             with passes.buffers.held(), self.random.replayed(), passes.replicas.local(not sync):
                 self._climb(self.forward(self.batch.inputs))
 
@@ -118,7 +119,8 @@ class _Part:
                     kept = self._sharpest(self._losses(self.forward(inputs), targets))
                 # A cast that autocast cached under no_grad would cut the weights off the graph.
                 torch.clear_autocast_cache()
-                rows = kept.nonzero()[:, 0] if kept.any() else slice(None)
+                # BatchNorm cannot take a single row; then the weights alone do the choosing.
+                rows = kept.nonzero()[:, 0] if kept.count_nonzero() > 1 else slice(None)
                 inputs, targets, shares = _map(lambda t: t[rows], (inputs, targets, kept))
             losses = self.loss(self.forward(inputs), targets)
             self._backward(
