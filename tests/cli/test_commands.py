@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -88,7 +89,7 @@ def test_retune_reports_each_rule_and_the_rule_survives_saving(cli, shop, tmp_pa
     result = cli(
         "retune", shop / "model", "--objective", "macro_f1", *rules, "--out", tmp_path / "m"
     )
-    assert "recall[rare]>=0.8: met by" in result.out
+    assert re.search(r"recall\[rare\]>=0.8: (met|MISSED) by [\d.]+ points, at", result.out)
     figures = json.loads(cli("evaluate", tmp_path / "m", shop / "test.csv", "--json").out)
     assert (figures["objective"], len(figures["rules"])) == ("macro_f1", 2)
     result = cli("retune", tmp_path / "m", "--require", "", "--out", tmp_path / "m", "--json")

@@ -70,12 +70,17 @@ def assess(goal: Goal, tally: Tally, labels: Labels) -> Assessment:
     """Compute every figure that is shown about one set of predictions."""
     confusion, n_classes = tally.confusion, len(goal.classes)
 
-    def measure(drawn: Tensor) -> Tensor:
-        matrix = tally.to_confusion(drawn)
+    def measure(matrix: Tensor) -> Tensor:
         score = goal.score(matrix) if goal.scorable else torch.tensor(torch.nan)
         return torch.cat([score[None], recall(matrix), precision(matrix), goal.rule_values(matrix)])
 
-    values = torch.stack(interval(measure, tally.counts), 1).numpy()
+    point, low, high = interval(lambda drawn: measure(tally.to_confusion(drawn)), tally.counts)
+    if labels == "corrected":
+        # The correction can clip a single class at 100% in every draw. It is never surer than
+        # as many true labels would be.
+        _, sure_low, sure_high = interval(measure, confusion * tally.counts.sum())
+        low[1:], high[1:] = low.fmin(sure_low)[1:], high.fmax(sure_high)[1:]
+    values = torch.stack([point, low, high], 1).numpy()
     values[1 : 1 + n_classes][(tally.counts.sum(1) == 0).numpy()] = np.nan
     values[1 + n_classes : 1 + 2 * n_classes][(tally.counts.sum(0) == 0).numpy()] = np.nan
     score, *figures = (Figure(*row.tolist()) if np.isfinite(row).all() else None for row in values)

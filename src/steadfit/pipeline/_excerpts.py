@@ -1,5 +1,6 @@
 """Enough of each top suspect for a reader of the report to recognise it."""
 
+import re
 from base64 import b64encode
 from typing import Any
 
@@ -12,6 +13,7 @@ from steadfit.pipeline._task import Task
 SUSPECTS_SHOWN = 20
 _MOST_CELLS = 6
 _MOST_CHARACTERS = 300
+_LONG_DECIMAL = re.compile(r"-?\d+\.\d{6,}(e[-+]\d+)?")
 
 
 def excerpts(task: Task, p_wrong: Tensor) -> dict[int, dict[str, Any]]:
@@ -36,4 +38,5 @@ def excerpts(task: Task, p_wrong: Tensor) -> dict[int, dict[str, Any]]:
 def _text(cell: Any) -> str:
     if pd.isna(cell) is True:
         return ""
-    return f"{cell:.6g}" if isinstance(cell, float) else str(cell)[:_MOST_CHARACTERS]
+    text = str(cell)
+    return f"{float(text):.6g}" if _LONG_DECIMAL.fullmatch(text) else text[:_MOST_CHARACTERS]
