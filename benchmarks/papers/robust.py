@@ -25,7 +25,7 @@ from steadfit.pipeline._evaluate import evaluate_threat
 
 SETS = ("cardiotocography", "thyroid", "segment", "mnist", "sparse")
 METHODS = ("fit --threat", "AdamW", "plain")
-ADAMW = "network by AdamW"
+ADAMW = ("linear model by AdamW", "network by AdamW")
 SPREADS = 0.25  # A table's radius, in standard deviations of each column.
 N_TRAIN, N_TEST = 1500, 1000
 
@@ -89,7 +89,7 @@ def fit(run: Run, data: Problem, method: str, seed: int) -> SteadfitClassifier:
         random_state=seed,
     )
     everyone = _geometries.geometries(data.threat)
-    entrants = {ADAMW: everyone[ADAMW]} if method == "AdamW" else everyone
+    entrants = {name: everyone[name] for name in ADAMW} if method == "AdamW" else everyone
     with patch.object(_geometries, "geometries", lambda _: entrants):
         return classifier.fit(data.train, data.labels)
 
@@ -131,7 +131,8 @@ def attack_by_art(classifier: SteadfitClassifier, data: Problem) -> Record:
     attack = ProjectedGradientDescent(
         victim, eps=radius, eps_step=radius / 10, max_iter=40, batch_size=N_TEST, verbose=False
     )
-    moved = pd.DataFrame(attack.generate(inputs, data.test_labels), columns=columns)
+    moved = data.test.copy()
+    moved[columns] = attack.generate(inputs, data.test_labels)
     predictions = torch.tensor(classifier.predict(moved))
     confusion = confusion_matrix(torch.tensor(data.test_labels), predictions, n_classes)
     return {"robust": 100 * float(balanced_accuracy(confusion))}
@@ -145,7 +146,7 @@ def main(run: Run) -> None:
             data = problem(run, name, seed)
             fitted = cache(partial(fit, run, data, seed=seed))
             jobs = {method: partial(measure, fitted, data, method) for method in METHODS}
-            if seed == 0 and name == ("sparse" if run.smoke else "mnist"):
+            if seed == run.seeds - 1 and name == ("sparse" if run.smoke else "mnist"):
                 jobs["ART"] = lambda f=fitted, data=data: attack_by_art(f(METHODS[0]), data)
             with sharing_work():
                 for method, job in jobs.items():
@@ -167,5 +168,5 @@ def report(records: pd.DataFrame) -> None:
     title = "Balanced accuracy under attack, and with no attack in brackets (%)"
     print_table(title, ["data", *METHODS, "lead over AdamW", "winners"], rows)
     for check in records[records["method"] == "ART"].itertuples():
-        ours = records[records["data"] == check.data]["robust"].iloc[0]
-        print(f"\n{check.data}, seed 0: our attack leaves {ours:.1f}, ART's PGD {check.robust:.1f}")
+        ours = records[records["data"].eq(check.data) & records["seed"].eq(check.seed)].iloc[0]
+        print(f"\n{check.data}: our attack leaves {ours.robust:.1f}, ART's PGD {check.robust:.1f}")

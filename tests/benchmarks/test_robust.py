@@ -15,5 +15,5 @@ def test_smoke_run_agrees_with_art(tmp_path, capsys, monkeypatch):
     ours = found["fit --threat"]
     assert 60 < ours["robust"] < ours["clean"]
     assert ours["robust"] == pytest.approx(found["ART"]["robust"], abs=1)
-    assert found["AdamW"]["validation"] == {robust.ADAMW: ours["validation"][robust.ADAMW]}
+    assert found["AdamW"]["validation"] == {name: ours["validation"][name] for name in robust.ADAMW}
     assert "lead over AdamW" in capsys.readouterr().out

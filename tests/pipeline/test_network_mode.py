@@ -171,7 +171,7 @@ def test_the_seed_alone_decides_the_model_even_on_tiny_data():
 
 
 def test_too_few_rows_to_hold_any_out_are_refused():
-    with pytest.raises(InputError, match="too few.*--mode blend"):
+    with pytest.raises(InputError, match=r"too few.*--mode blend"):
         classifier().fit(pd.DataFrame({"x": [0.1, 0.7, 0.2]}), ["a", "b", "a"])
 
 

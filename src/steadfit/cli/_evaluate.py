@@ -40,7 +40,7 @@ def evaluate(
     frame = read_labelled(data, reading, {"--target": target})
     result = _evaluate.evaluate(fitted.predictor, frame, frame[target])
     tell(*result.notes)
-    goal, robust, curve = fitted.predictor.goal, None, {}
+    goal, robust, curve = fitted.predictor.goal, None, dict[float, float]()
     if threat is not None or fitted.findings.robust is not None:
         with showing_progress():
             robust, curve = _evaluate.evaluate_threat(fitted, frame, frame[target], threat)

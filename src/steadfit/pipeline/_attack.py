@@ -54,7 +54,7 @@ class Robust:
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Rebuild a fit's findings from `dataclasses.asdict` of them."""
         assessment, contest = Assessment.from_state(state["assessment"]), Contest(*state["contest"])
-        return cls(**state | {"assessment": assessment, "contest": contest})
+        return cls(state["threat"], state["objective"], assessment, state["exact"], contest)
 
 
 class Attacked(NamedTuple):
@@ -84,7 +84,7 @@ def worst_predictions(
     table: Tensor,
     labels: Tensor,
     threat: Threat,
-    **search: int,
+    **search: Any,
 ) -> Tensor:
     """Give each row's worst prediction; `search` holds options of `evaluate_robustness`."""
     shifted = network.rescaled(1, rule.offsets).requires_grad_(False)
@@ -101,7 +101,7 @@ def worst_predictions(
 
 
 def decide_under_attack(
-    goal: Goal, held: HeldOut, network: RowNetwork, table: Tensor, threat: Threat, **search: int
+    goal: Goal, held: HeldOut, network: RowNetwork, table: Tensor, threat: Threat, **search: Any
 ) -> Attacked:
     """Tune the rule on attacked rows, and judge it by a fresh attack that knows the rule.
 

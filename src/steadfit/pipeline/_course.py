@@ -173,7 +173,7 @@ class Course:
         batch_size = int(np.clip(n_rows // 32, 128, 1024))
         epochs = self.sizes.steps // math.ceil(n_rows / batch_size)
         epochs = int(np.clip(epochs, _LEAST_EPOCHS, _MOST_EPOCHS))
-        defaults = {
+        defaults: dict[str, Any] = {
             "collate": self.collate,
             "loss": self.loss,
             "score": "loss",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -99,7 +99,7 @@ def held_out_as_trained(
 def _train(course: Course, threat: Threat, geometry: Geometry) -> RowNetwork:
     labels, rows = course.task.labels, course.split.validation
     worth = course.task.weights[rows] * course.offsets.exp()[labels[rows]]
-    options = {
+    options: dict[str, Any] = {
         "optimizer": partial(geometry.optimizer, lr=geometry.rate),
         # What the scores are trained for: accuracy, with the classes weighted as the offsets say.
         "score": lambda scores, targets: worth[scores.argmax(1) == targets].sum(),

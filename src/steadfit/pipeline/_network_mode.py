@@ -21,6 +21,7 @@ from steadfit.pipeline._threat import ColumnThreat, bind_threat
 from steadfit.predictor._row_network import RowNetwork
 from steadfit.predictor._single import Single
 from steadfit.predictor._standard import Standardiser
+from steadfit.predictor._tuned import TunedEncoder
 from steadfit.sharpness import Sharpness
 
 _FOLDS = 5
@@ -58,9 +59,9 @@ def learn_network(task: Task) -> Learnt:
 def _for_the_objective(
     course: Course, frame: pd.DataFrame, notes: list[str], found: dict[str, Any]
 ) -> Learnt:
-    rows, options = course.split.held, {"loss": partial(course.loss, corrected=False)}
     network, stages = _plain_network(course, ramps=True)
-    dropped = []
+    options: dict[str, Any] = {"loss": partial(course.loss, corrected=False)}
+    rows, dropped = course.split.held, []
 
     def record(name: str, kept: RowNetwork | None) -> None:
         if kept is None:
@@ -79,7 +80,7 @@ def _for_the_objective(
         options |= better or {}
         record(name, network if better else None)
 
-    encoders = {}
+    encoders: dict[str, TunedEncoder] = {}
     if course.task.features.encoders:
         with progress("Fine-tuning the encoder"):
             course, encoders = fine_tune(course, network, frame)

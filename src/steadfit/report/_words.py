@@ -74,7 +74,7 @@ def robust_sentences(robust: Robust) -> list[str]:
         )
     sentences += [f"Under attack, {rule_sentence(result)}" for result in assessment.rules]
     if robust.exact:
-        return [*sentences, "That is exact: the model is linear, so its worst case was solved for."]
+        return [*sentences, "That is exact: a linear model's worst inputs are solved for."]
     return [*sentences, "That is an upper bound: a stronger attack than ours may find more."]
 
 
