@@ -33,7 +33,6 @@ SETTINGS = {
     "supervised-symmetric": Setting(noise="symmetric"),
     "supervised-pair": Setting(noise="pair"),
     "supervised-symmetric-skewed": Setting(noise="symmetric", skewed_validation=True),
-    "semi-symmetric": Setting(semi=True, noise="symmetric"),
 }
 COVERAGE = "coverage[*]>=0.095"
 HEAD_TAIL_COVERAGE = ("coverage[@head]>=0.095", "coverage[@tail]>=0.095")
