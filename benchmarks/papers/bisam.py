@@ -89,7 +89,7 @@ def fit_images(data: str, rate: float, run: Run, method: str, value: float, seed
     x, y, x_test, y_test = load_images(run, data)
     n_rows, epochs = N_TRAIN, EPOCHS[data]
     if run.smoke or run.full:
-        n_rows, epochs = (256, 8) if run.smoke else (len(y), 200)
+        n_rows, epochs = (256, epochs // 2) if run.smoke else (len(y), 200)
     torch.manual_seed(seed)
     given = flip_labels(y, rate).labels
     if data == "mnist":
