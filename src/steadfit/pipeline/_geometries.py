@@ -17,12 +17,16 @@ from torch import Tensor, nn
 from steadfit._progress import task as progress
 from steadfit.attacks import Threat, linear_robust_logits
 from steadfit.geometry import DiagonalLinear, SteepestDescent
+from steadfit.objectives._goal import Goal
+from steadfit.objectives._interval import interval
 from steadfit.pipeline._attack import Contest, decide_under_attack
 from steadfit.pipeline._course import Course, adamw
 from steadfit.pipeline._held_out import HeldOut
+from steadfit.pipeline._judge import Tally
 from steadfit.predictor._row_network import RowNetwork
 
 _DIAGONAL_SCALE = 0.1
+_ERRORS_IN_INTERVAL = 3.29  # The width of a normal 90% interval.
 
 
 class Geometry(NamedTuple):
@@ -68,23 +72,34 @@ def geometries(threat: Threat) -> dict[str, Geometry]:
 
 
 def most_robust(course: Course, threat: Threat) -> tuple[RowNetwork, Contest]:
-    """Train every geometry, and keep the best by the rules and the objective under attack."""
+    """Train every geometry, and keep the best by the rules and the objective under attack.
+
+    AdamW is the usual choice, so it gives way only to a lead that chance is unlikely to explain.
+    """
     goal, rows = course.task.goal, course.split.validation
     trials = list(product(geometries(threat).items(), course.sizes.rates))
     merits: dict[str, tuple[float, float]] = {}
-    networks: dict[str, RowNetwork] = {}
+    kept: dict[str, tuple[RowNetwork, float]] = {}
     with progress("Training against the threat", len(trials)) as advance:
         for (name, geometry), factor in trials:
             network = _train(course, threat, geometry._replace(rate=factor * geometry.rate))
             tempered, table = course.tempered(network), course.inputs.table[rows]
             held = held_out_as_trained(course, tempered, rows, 2)
             attacked = decide_under_attack(goal, held, tempered, table, threat, steps=20, rivals=3)
-            merit = course.merit(attacked.tally.confusion)
+            shortfall, score = course.merit(attacked.tally.confusion)
+            head_start = _chance_lead(goal, attacked.tally) if geometry.optimizer is adamw else 0.0
+            merit = shortfall, score + head_start
             if name not in merits or merit > merits[name]:
-                merits[name], networks[name] = merit, network
+                merits[name], kept[name] = merit, (network, score)
             advance(1)
     ranked = sorted(merits, key=merits.__getitem__, reverse=True)
-    return networks[ranked[0]], Contest(goal.name, {name: merits[name][1] for name in ranked})
+    return kept[ranked[0]][0], Contest(goal.name, {name: kept[name][1] for name in ranked})
+
+
+def _chance_lead(goal: Goal, tally: Tally) -> float:
+    """Half the score's standard error: about that of the gap between models that mostly agree."""
+    _, low, high = interval(lambda drawn: goal.score(tally.to_confusion(drawn)), tally.counts)
+    return float((high - low).nan_to_num()) / _ERRORS_IN_INTERVAL / 2
 
 
 def held_out_as_trained(
