@@ -122,7 +122,7 @@ def test_blank_labels_are_counted_and_are_no_class(tiny_effort):
     model = quick().fit(features, labels)
     assert model.classes_.tolist() == ["a", "b"]
     assert model.label_issues_["p_wrong"].isna().tolist() == [True] * 3 + [False] * 77
-    assert any("3 rows have no label" in note for note in model.notes_)
+    assert any("no label were left out: 3" in note for note in model.notes_)
 
 
 def test_weight_zero_drops_the_row(tiny_effort):

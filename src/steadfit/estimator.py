@@ -172,9 +172,10 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         self.transition_matrix_ = np.array(findings.transition)
         self.notes_ = [*findings.notes, *findings.cautions]
         self.n_features_in_ = len(findings.input_columns)
-        vars(self).pop("feature_names_in_", None)
         if findings.input_columns != _positional_names(self.n_features_in_):
             self.feature_names_in_ = np.array(findings.input_columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _predict(self, X: Any) -> Prediction:
@@ -200,7 +201,7 @@ def load(path: str | os.PathLike[str]) -> SteadfitClassifier:
     """Open a model folder as a fitted classifier. No code from the folder is run."""
     fitted = load_fitted(Path(path))
     goal, recipe = fitted.predictor.goal, Recipe.from_state(fitted.findings.settings)
-    options = vars(recipe) | {"objective": goal.objective, "require": goal.require}
+    options: dict[str, Any] = vars(recipe) | {"objective": goal.objective, "require": goal.require}
     return SteadfitClassifier(random_state=options.pop("seed"), **options)._adopt(fitted)
 
 

@@ -182,7 +182,7 @@ def test_awkward_labels_stay_classes_and_stay_text(cli, shop, tmp_path, tiny_eff
     frame.to_csv(tmp_path / "odd.csv", index=False)
     result = refit(cli, shop, tmp_path / "m", "--id", "who", data=tmp_path / "odd.csv")
     assert sorted(load(tmp_path / "m").classes_) == sorted(names)
-    assert "3 rows have no label" in result.err
+    assert "no label were left out: 3" in result.err
     assert "[red]\\x1b[2Jx" in result.out
     assert "\x1b" not in result.out + result.err
     cells = pd.read_csv(tmp_path / "m/suspects.csv", **TEXT).stack()

@@ -190,5 +190,5 @@ def test_intervals_are_those_of_jeffreys_for_a_proportion():
     counts = torch.tensor([[5.0, 0, 0], [30, 160, 10], [0, 0, 9]]).double()
     perfect, missed = verdicts(bound(require=["recall[a]>=0.9", "recall[b]>=0.9"]), counts)
     assert (perfect.met, missed.met, missed.margin) == (True, False, pytest.approx(-0.1))
-    assert perfect.interval == pytest.approx((beta.ppf(0.025, 5.5, 0.5), 1), abs=0.08)
-    assert missed.interval == pytest.approx(beta.ppf([0.025, 0.975], 160.5, 40.5), abs=0.015)
+    assert perfect.interval == pytest.approx((beta.ppf(0.05, 5.5, 0.5), 1), abs=0.08)
+    assert missed.interval == pytest.approx(beta.ppf([0.05, 0.95], 160.5, 40.5), abs=0.015)

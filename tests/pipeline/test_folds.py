@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steadfit import InputError
-from steadfit.pipeline._folds import assign_folds, related_rows, validation_rows
+from steadfit.pipeline._folds import assign_folds, validation_rows
 from steadfit.pipeline._recipe import Recipe
 from steadfit.pipeline._task import prepare
 from tests.tables import blobs
@@ -13,7 +13,7 @@ from tests.tables import blobs
 
 def related(features, labels, groups=None):
     frame = pd.DataFrame(features).add_prefix("x")
-    return related_rows(prepare(frame, labels, Recipe(), groups=groups))
+    return prepare(frame, labels, Recipe(), groups=groups).related
 
 
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=6), st.integers(2, 6), st.integers(0, 99))

@@ -8,12 +8,12 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cyclopts import App, CycloptsError, Parameter
 
-from steadfit import __version__
+import steadfit
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit.cli._audit import audit
 from steadfit.cli._demo import demo
@@ -25,6 +25,7 @@ from steadfit.cli._terminal import tell
 
 __all__ = ["main"]
 
+_COMMANDS: list[Callable[..., None]] = [fit, predict, evaluate, retune, audit, demo]
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 
@@ -32,12 +33,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit code."""
     app = App(
         name="steadfit",
-        help="Train a classifier for the metric you are judged on, on the labels you actually have.",
-        version=__version__,
+        help=steadfit.__doc__,
+        version=steadfit.__version__,
         default_parameter=Parameter(negative_iterable=(), negative_bool=()),
         result_action="return_value",
     )
-    for order, command in enumerate((fit, predict, evaluate, retune, audit, demo)):
+    for order, command in enumerate(_COMMANDS):
         app.command(command, sort_key=order)
     try:
         with _plain_warnings(), _stopping_cleanly():

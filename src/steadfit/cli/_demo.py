@@ -46,7 +46,7 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
         f"The data are the handwritten digits that ship with scikit-learn, spoilt on purpose. Of "
         f"the digits {', '.join(map(str, _THINNED))}, only {_KEPT_SHARE:.0%} were kept for "
         f"training, and {wrong.sum()} of the {len(train)} training labels ({wrong.mean():.0%}) "
-        f"were changed at random. Neither classifier is told so. The {len(test)} test rows are clean."
+        f"were changed at random. Neither classifier is told. The {len(test)} test rows are clean."
     )
     say()
     for path, text in tables.items():

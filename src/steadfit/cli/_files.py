@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -34,7 +35,7 @@ def fit_file(
     data: Path, columns: Columns, aim: Aim, training: Training, reading: ReadOptions | None
 ) -> Fitted:
     """Fit a model to a file, telling the user what was guessed and noticed on the way."""
-    options = vars(training) | {"noise": _noise(training.noise)}
+    options: dict[str, Any] = vars(training) | {"noise": _noise(training.noise)}
     recipe = Recipe(objective=chosen_objective(aim), require=aim.require, **options)
     checked_file = Path(columns.checked) if columns.checked else None
     checked_file = checked_file if checked_file and checked_file.is_file() else None

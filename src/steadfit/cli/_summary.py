@@ -24,7 +24,7 @@ def show_assessment(
     say(words.score_sentence(goal, best), bold=True)
     say(f"That is {goal.description}.")
     for other in others:
-        say(f"{words.score_sentence(goal, other)} Wrong labels make this one look worse.")
+        say(words.given_sentence(goal, best, other))
     for result in best.rules:
         say(words.rule_sentence(result))
     shown = list(range(len(counts)))
@@ -70,7 +70,9 @@ def show_fit(fitted: Fitted, out: Path, files: list[str]) -> None:
     say(f"Step by step{', with no attack' if findings.robust else ''}: {', '.join(stages)}.")
     say()
     say(words.noise_sentence(findings))
-    suspects = suspect_table(fitted, top=_SUSPECTS_SHOWN).query("checked == ''")
+    suspects = suspect_table(fitted, top=_SUSPECTS_SHOWN).query(
+        "checked == '' and given != suggested"
+    )
     columns = ["row", *(["id"] if findings.source.get("id") else []), "given", "suggested"]
     if len(suspects):
         say("The most suspect rows:")

@@ -105,7 +105,8 @@ def _gives_away(values: np.ndarray, classes: np.ndarray) -> bool:
 
     Ties are shuffled, so that a file sorted by class does not make every column look telling.
     """
-    order = np.lexsort((np.random.default_rng(0).random(len(values)), values))
+    # Not a common seed: made-up labels may have been drawn from the very same numbers.
+    order = np.lexsort((np.random.default_rng(0x57EADF17).random(len(values)), values))
     values, classes = values[order], classes[order]
     wrong = classes[1:] != classes[:-1]
     if values.dtype.kind == "i":  # Categories have no neighbours but their equals.

@@ -12,7 +12,7 @@ from steadfit.objectives import balanced_accuracy
 from steadfit.objectives._decision import bayes_rule
 from steadfit.pipeline._calibrate import calibrate
 from steadfit.pipeline._effort import EFFORTS
-from steadfit.pipeline._folds import assign_folds, related_rows, validation_rows
+from steadfit.pipeline._folds import assign_folds, validation_rows
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._judge import best_labels, tally
 from steadfit.pipeline._learnt import Learnt
@@ -37,9 +37,8 @@ class CrossFit:
         self.rows = Labelled(
             Inputs(encoded, self.scaling.dense(encoded)), task.labels, task.weights
         )
-        self.related = related_rows(task)
         self.folds = assign_folds(
-            task.labels.numpy(), self.related, self.effort.folds, task.recipe.seed
+            task.labels.numpy(), task.related, self.effort.folds, task.recipe.seed
         )
         self.learners: list[dict[str, Learner]] = [{} for _ in range(self.folds.max() + 1)]
         self.logits: dict[str, Tensor] = {}
@@ -74,7 +73,7 @@ class CrossFit:
 
     def _lesson(self, fold: int) -> Lesson:
         rows, seed = np.flatnonzero(self.folds != fold), (self.task.recipe.seed + fold) % 2**31
-        spare = validation_rows(self.rows.labels[rows].numpy(), self.related[rows], seed)
+        spare = validation_rows(self.rows.labels[rows].numpy(), self.task.related[rows], seed)
         train = self.rows.take(rows[~spare])
         return Lesson(
             train=train,
@@ -98,7 +97,7 @@ def learn_blend(task: Task) -> Learnt:
     notes = list(folds.notes)
     if len(task.unlabelled):
         notes.append(
-            f"{len(task.unlabelled):,} rows have no label and were left out. "
+            f"Rows with no label were left out: {len(task.unlabelled):,}. "
             "--mode network can learn from them."
         )
     if folds.effort.second_round and noise.rate >= _WORTH_A_SECOND_ROUND:

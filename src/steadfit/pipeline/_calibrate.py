@@ -7,7 +7,6 @@ from torch import Tensor
 
 from steadfit.noise import NoiseEstimate
 from steadfit.noise._estimate import TINY_CLASS, NoiseModel
-from steadfit.pipeline._folds import related_rows
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._task import Task
 
@@ -43,7 +42,7 @@ def calibrate(
         each if rows is None else each[rows] for each in (task.given, task.checked, task.weights)
     )
     known = task.transition if transition is None else transition
-    related = torch.tensor(related_rows(task))[slice(None) if rows is None else rows]
+    related = torch.tensor(task.related)[slice(None) if rows is None else rows]
     effect = design_effect(logits.log_softmax(-1).sum(0).argmax(1) == given, related)
     model = NoiseModel(
         logits,

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
 
 from steadfit._errors import InputError
-from steadfit.noise._estimate import TINY_CLASS
+from steadfit.noise._estimate import NEGLIGIBLE_NOISE, TINY_CLASS
 from steadfit.noise._transition import forward_corrected_loss
 from steadfit.objectives._decision import bayes_rule
 from steadfit.pipeline._calibrate import Calibration, calibrate
-from steadfit.pipeline._folds import assign_folds, related_rows
+from steadfit.pipeline._folds import assign_folds
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._task import Task
 from steadfit.predictor._row_network import RowNetwork
@@ -24,7 +24,6 @@ from steadfit.predictor._standard import Standardised, Standardiser
 from steadfit.training import train
 from steadfit.training._augment import mask_features
 
-_NEGLIGIBLE_NOISE = 0.01
 _RAMPS, _MOST_RAMPED = 8, 64
 _LEAST_EPOCHS, _MOST_EPOCHS = 3, 50
 _TEMPERATURES = torch.logspace(-3, 4, 29, base=2).tolist()
@@ -75,7 +74,7 @@ class Split(NamedTuple):
 
 def split_rows(task: Task) -> Split:
     """Hold out a fifth of the rows and validate on a fifth of the rest; tenths if they are many."""
-    labels, related, seed = task.labels.numpy(), related_rows(task), task.recipe.seed
+    labels, related, seed = task.labels.numpy(), task.related, task.recipe.seed
     n_parts = 10 if len(labels) >= 50_000 else 5
 
     def spare(rows: np.ndarray, fewest: int) -> np.ndarray:
@@ -128,7 +127,7 @@ class Course:
 
     @property
     def noisy(self) -> bool:
-        return bool(self.prior @ (1 - self.transition.diagonal()) >= _NEGLIGIBLE_NOISE)
+        return bool(self.prior @ (1 - self.transition.diagonal()) >= NEGLIGIBLE_NOISE)
 
     @property
     def unlabelled(self) -> list[int] | None:

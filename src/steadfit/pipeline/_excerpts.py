@@ -23,7 +23,7 @@ def excerpts(task: Task, p_wrong: Tensor) -> dict[int, dict[str, Any]]:
     top = order[:SUSPECTS_SHOWN].numpy()
     frame = task.frame.iloc[top]
     columns = (features.text_columns or features.columns)[:_MOST_CELLS]
-    images = [None] * len(top)
+    images: list[bytes | None] = [None] * len(top)
     if features.image_columns:
         images = [thumbnail(cell) for cell in features.cells(frame, features.image_columns[0])]
     return {

@@ -7,28 +7,26 @@ from scipy.sparse.csgraph import connected_components
 
 from steadfit._errors import InputError
 from steadfit.noise._estimate import TINY_CLASS
-from steadfit.pipeline._task import Task
 
 _LEAST_VALIDATION = 10
 
 
-def related_rows(task: Task) -> np.ndarray:
+def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Number the sets of rows that are linked by being equal or by the user's groups.
 
     A copy in another fold would leak its label. But a row that makes up much of the table or of
     its class is a common pattern, not a copy: new data will hold it too, so it is spread out.
     """
-    frame, labels = task.frame[task.features.columns], task.labels.numpy()
     hashable = frame.astype({name: str for name in frame if frame[name].dtype == object})
     equal = pd.factorize(pd.util.hash_pandas_object(hashable, index=False))[0]
     rows, sizes = np.arange(len(equal)), np.bincount(equal)[equal]
     common = (sizes > max(10, len(rows) / 100)) | (2 * sizes > np.bincount(labels)[labels])
     common = np.bincount(equal, common)[equal] * 2 > sizes
     equal = np.where(common, len(rows) + rows, equal)
-    if task.groups is None:
+    if groups is None:
         return pd.factorize(equal)[0]
     # Each row is an edge from its set of equal rows to its group.
-    ends = (equal, equal.max() + 1 + task.groups)
+    ends = (equal, equal.max() + 1 + groups)
     graph = sparse.coo_array((np.ones(len(rows)), ends), shape=(ends[1].max() + 1,) * 2)
     related = pd.factorize(connected_components(graph, directed=False)[1][equal])[0]
     if related.max() == 0:

@@ -53,7 +53,7 @@ def find_classes(labels: pd.Series) -> np.ndarray:
     classes = classes[sorted(range(len(classes)), key=lambda index: _order(classes[index]))]
     if len(set(map(str, classes))) < len(classes):
         raise InputError(
-            f"The labels mix types that read the same: {listing(classes)}. Convert them to one type."
+            f"The labels mix types that read the same: {listing(classes)}. Use one type."
         )
     return classes
 

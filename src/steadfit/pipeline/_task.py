@@ -15,6 +15,7 @@ from steadfit.noise._estimate import TINY_CLASS
 from steadfit.noise._transition import as_transition
 from steadfit.objectives._bind import bind_goal
 from steadfit.objectives._goal import Goal
+from steadfit.pipeline._folds import related_rows
 from steadfit.pipeline._labels import as_column, class_indices, find_classes
 from steadfit.pipeline._recipe import Recipe
 
@@ -34,7 +35,7 @@ class Task:
         given: The given labels.
         checked: The trusted labels, or -1.
         weights: Row weights with a mean of 1.
-        groups: Codes of the rows that must stay together, if any.
+        related: Numbers the sets of rows that must stay together: copies, and the user's groups.
         transition: The noise matrix, if the user stated the noise.
         cautions: What may be wrong with the labels.
     """
@@ -49,7 +50,7 @@ class Task:
     given: Tensor
     checked: Tensor
     weights: Tensor
-    groups: np.ndarray | None
+    related: np.ndarray
     transition: Tensor | None
     cautions: list[str]
 
@@ -88,7 +89,9 @@ def prepare(
     automatic = isinstance(recipe.noise, str) and recipe.noise == "auto"
     transition = None if automatic else as_transition(recipe.noise, len(classes))
     features = fit_features(frame, encoder=recipe.encoder)
-    cautions = label_notes(frame[features.columns], classes[given[positions]])
+    groups = None if groups is None else _group_codes(groups, n_rows)[positions]
+    used = frame[features.columns]
+    cautions = label_notes(used, classes[given[positions]])
     return Task(
         recipe=recipe,
         features=features,
@@ -100,7 +103,7 @@ def prepare(
         given=torch.tensor(given[positions]),
         checked=torch.tensor(trusted[positions]),
         weights=torch.tensor(weights[positions] / weights[positions].mean()),
-        groups=None if groups is None else _group_codes(groups, n_rows)[positions],
+        related=related_rows(used, given[positions], groups),
         transition=transition,
         cautions=cautions + _tiny_class_note(classes, counts),
     )

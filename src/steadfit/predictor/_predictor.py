@@ -57,6 +57,10 @@ class Predictor:
     goal: Goal
     rule: DecisionRule
 
+    def __post_init__(self) -> None:
+        if not len(self.classes) == len(self.goal.classes) == len(self.rule.offsets):
+            raise ValueError("the classes, the objective and the rule do not belong together")
+
     def predict(self, frame: pd.DataFrame) -> Prediction:
         """Predict a frame whose columns are matched by name."""
         parts, problems = [torch.zeros(0, len(self.classes), dtype=torch.float64)], Problems()

@@ -33,6 +33,16 @@ def score_sentence(goal: Goal, assessment: Assessment) -> str:
     )
 
 
+def given_sentence(goal: Goal, best: Assessment, given: Assessment) -> str:
+    """Set the figure against the given labels beside a better-founded one."""
+    if best.labels == "checked":
+        return f"{score_sentence(goal, given)} Wrong labels make this one look worse."
+    return (
+        f"{score_sentence(goal, given)} This is the true figure only if the suspect rows are right "
+        "after all; checking some would tell."
+    )
+
+
 def rule_sentence(result: RuleResult) -> str:
     """State whether a rule held, and by how much."""
     if result.figure is None or result.margin is None:
@@ -52,9 +62,12 @@ def noise_sentence(findings: Findings) -> str:
             "The share of wrong labels cannot be told: the classes overlap too much, or the rows "
             "are too few. Checking a random sample would settle it (steadfit audit --sample 200)."
         )
-    amount = f"About {rate:.0%} of the labels ({round(rate * n_rows):,} of {n_rows:,})"
     if findings.settings["noise"] != "auto":
-        return f"{amount} are taken to be wrong, going by the noise that you stated."
+        stated = 1 - sum(
+            share * findings.transition[c][c] for c, share in enumerate(findings.prior)
+        )
+        return f"You stated that {stated:.0%} of the labels are wrong; {rate:.0%} look it."
+    amount = f"About {rate:.0%} of the labels ({round(rate * n_rows):,} of {n_rows:,})"
     if findings.assessments[0].labels == "checked":
         return f"{amount} are wrong, going by the {findings.n_checked:,} rows that were checked."
     return (
@@ -97,5 +110,5 @@ def threat_sentences(findings: Findings) -> list[str]:
     return [
         *sentences,
         f"The winner was the {winner}, by {objective} under attack on the validation rows.",
-        f"Also tried: {', '.join(others)}.",
+        f"Also tried: {', '.join(others)}. AdamW keeps its place in a near tie.",
     ]

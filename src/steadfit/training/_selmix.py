@@ -36,7 +36,7 @@ class FineTuned:
         objective: The objective's name.
         start: The objective before fine-tuning.
         score: The objective after it.
-        rules: For each rule: `rule`, `met`, `value`, `margin` and the 95% `interval` of the value.
+        rules: For each rule: `rule`, `met`, `value`, `margin` and the 90% `interval` of the value.
         unseen: Whether these figures come from rows that had no part in the fine-tuning. If not,
             they come from the validation rows, and flatter the result.
         corrected: Whether they are estimates, corrected for wrong labels.
