@@ -17,6 +17,7 @@ from steadfit import InputError, SteadfitClassifier, SteadfitWarning
 from steadfit.report._suspects import suspect_table
 
 CHECKED_SHARE = 0.05  # Half of it the worst suspects, and half drawn at random from the rest.
+LEAST_GAP = 2.0  # In points. A share of less than this is all sampling noise.
 
 
 @dataclass
@@ -70,7 +71,7 @@ def main(run: Run) -> list[Record]:
     for name in filter(run.wants, problems):
         problem = problems[name](run)
         for seed in range(run.seeds):
-            contest = Contest(problem, seed, "standard" if run.full else "quick")
+            contest = Contest(problem, seed, "quick" if run.smoke else "standard")
             results.append({"data": name, **_compare(run, name, contest)})
     _print(pd.DataFrame(results))
     return results
@@ -113,7 +114,8 @@ def _compare(run: Run, name: str, contest: Contest) -> Record:
 
 def gap_closed(accuracy: float, plain: float, ceiling: float) -> float:
     """The percentage of the way from the plain peer to the ceiling; NaN if there is no gap."""
-    return 100 * (accuracy - plain) / (ceiling - plain) if ceiling > plain else float("nan")
+    gap = ceiling - plain
+    return 100 * (accuracy - plain) / gap if gap >= LEAST_GAP else float("nan")
 
 
 def _print(results: pd.DataFrame) -> None:

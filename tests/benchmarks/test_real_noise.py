@@ -22,7 +22,7 @@ def test_every_method_runs_without_and_with_checked_rows(tmp_path, capsys, monke
 
 def test_the_gap_runs_from_the_plain_peer_to_the_ceiling():
     assert real_noise.gap_closed(82, plain=80, ceiling=88) == 25
-    assert math.isnan(real_noise.gap_closed(82, plain=80, ceiling=80))
+    assert math.isnan(real_noise.gap_closed(82, plain=80, ceiling=80.5))
 
 
 @pytest.mark.parametrize(
