@@ -26,7 +26,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--out", type=Path, default=HERE / "results", help="results and plots")
     size = parser.add_mutually_exclusive_group()
     size.add_argument("--smoke", action="store_true", help="a tiny run on bundled data")
-    size.add_argument("--full", action="store_true", help="papers: the published recipe, on a GPU")
+    size.add_argument("--full", action="store_true", help="the published size, for a GPU")
     parser.add_argument("--seeds", type=int, help="default: 3, or 1 with --smoke")
     parser.add_argument("--threads", type=int, default=1, help="for every method alike")
     parser.add_argument("--only", nargs="+", default=[], help="these data sets or parts alone")

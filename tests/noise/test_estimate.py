@@ -106,6 +106,16 @@ def test_checking_the_top_suspects_does_not_inflate_the_rate(n_random):
     assert estimate.rate == pytest.approx(0.1, abs=0.025)
 
 
+def test_a_checked_sample_measures_mistakes_that_the_learner_has_learnt():
+    _, noisy, _, logits = problem(0)
+    true = flip_labels(noisy.labels, 0.2, generator=torch.Generator().manual_seed(1)).labels
+    assert estimate_noise(logits, noisy.labels).rate < 0.01
+    checked = torch.where(torch.arange(4000) < 300, true, -1)
+    assert estimate_noise(logits, noisy.labels, checked=checked).rate == pytest.approx(
+        0.2, abs=0.05
+    )
+
+
 @for_all(st.integers(0, 10_000), st.integers(0, 100))
 def test_checked_rows_stand_for_exactly_all_rows(seed, top):
     generator = torch.Generator().manual_seed(seed)

@@ -37,3 +37,10 @@ def test_a_correction_that_overshoots_does_not_claim_certainty():
 def test_a_class_without_rows_gets_no_figure():
     result = assess(GOAL, Tally(torch.tensor([[9.0, 0], [0, 0]]).double()), "given")
     assert (result.recall[1], result.precision[1], result.rules[0].margin) == (None, None, None)
+
+
+def test_with_many_classes_the_interval_reaches_above_the_score():
+    goal = bind_goal("balanced_accuracy", (), range(77), torch.full((77,), 40))
+    counts = (37 * torch.eye(77) + 3 * torch.eye(77).roll(1, 1)).double()
+    score = assess(goal, Tally(counts), "given").score
+    assert score.high - score.value == pytest.approx(1.645 * (0.925 * 0.075 / 3080) ** 0.5, rel=0.3)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -36,8 +37,9 @@ class NoiseEstimate:
     """What `estimate_noise` found. Its tensors are on the CPU.
 
     Attributes:
-        rate: The share of wrong labels. It is a lower bound, since a learner absorbs mistakes that
-            are made consistently. NaN if noise cannot be told from overlap; T is then the identity.
+        rate: The share of wrong labels. Unless checked rows measure it, it can be far too low,
+            since a learner absorbs mistakes that are made consistently.
+            NaN if noise cannot be told from overlap; T is then the identity.
         transition: T[true, given].
         prior: The share of each true class.
         probabilities: p(true | x), shape `(rows, classes)`.
@@ -133,12 +135,11 @@ class NoiseModel:
         evidence, transition = self._evidence, self._transition
         log_true = self._log_true(self.fit, torch.arange(len(evidence.labels)))
         posterior = joint_log_probs(evidence, log_true, safe_log(transition)).softmax(1)
-        share, own = (
-            evidence.weights / evidence.weights.sum(),
-            one_hot(evidence.labels, len(transition)).bool(),
-        )
-        wrong = posterior.masked_fill(own, 0).sum(1)
-        rate, prior = float(share @ wrong), share @ posterior
+        own = one_hot(evidence.labels, len(transition)).bool()
+        prior = evidence.weights @ posterior / evidence.weights.sum()
+        # Checked rows also show the consistent mistakes, which the learners take for right.
+        counted = evidence.weights if self._stands_for is None else self._stands_for
+        rate = float(counted @ posterior.masked_fill(own, 0).sum(1) / counted.sum())
         # With T near the identity, q only repeats the label, and the features alone must decide.
         if prior @ (1 - transition.diagonal()) < NEGLIGIBLE_NOISE:
             verdict = (log_true + evidence.allowed).softmax(1)
@@ -164,23 +165,33 @@ class NoiseModel:
             unseen[rows] = self._log_true(fit, rows).exp()
         return unseen
 
+    @cached_property
+    def _plain(self) -> Fit:
+        """The blend that predicts the given labels as they are."""
+        sample = self._evidence.take(self._sample)
+        as_given = sample._replace(allowed=torch.zeros_like(sample.allowed))
+        return fit_blend(as_given, torch.eye(sample.allowed.shape[1]).double())
+
+    @cached_property
+    def _stands_for(self) -> Tensor | None:
+        """The weight that each checked row stands for, if they can stand for all rows."""
+        if (self._checked < 0).all():
+            return None
+        log_probs, labels, weights, _ = self._evidence
+        log_given = blend_log_probs(log_probs, self._plain.blend, self._plain.bias)
+        rows = checked_weights(self._checked, labels, -log_given.gather(1, labels[:, None])[:, 0])
+        return None if rows is None else rows * weights
+
     def _measured_transition(self) -> Tensor | None:
         """T from checked rows if they can stand for all, else from the learners, else None."""
         evidence, sample = self._evidence, self._evidence.take(self._sample)
         n_classes = evidence.allowed.shape[1]
-        plain = fit_blend(
-            sample._replace(allowed=torch.zeros_like(sample.allowed)), torch.eye(n_classes).double()
-        )
-        if (self._checked >= 0).any():
-            log_given = blend_log_probs(evidence.log_probs, plain.blend, plain.bias)
-            suspicion = -log_given.gather(1, evidence.labels[:, None])[:, 0]
-            stands_for = checked_weights(self._checked, evidence.labels, suspicion)
-            if stands_for is not None:
-                return fit_transition(_checked_counts(evidence, self._checked, stands_for))
+        if self._stands_for is not None:
+            return fit_transition(_checked_counts(evidence, self._checked, self._stands_for))
         open_to_doubt = sample.allowed.isfinite().sum(1) > 1
         if not open_to_doubt.any():
             return None
-        fit = fit_blend_and_transition(sample, _confident_counts(sample, plain))
+        fit = fit_blend_and_transition(sample, _confident_counts(sample, self._plain))
         if not can_tell_noise_from_overlap(sample, fit):
             return None
         tiny = evidence.labels.bincount(minlength=n_classes) < TINY_CLASS
@@ -245,8 +256,8 @@ def _confident_counts(evidence: Evidence, plain: Fit) -> Tensor:
     return counts
 
 
-def _checked_counts(evidence: Evidence, checked: Tensor, stands_for: Tensor) -> Tensor:
+def _checked_counts(evidence: Evidence, checked: Tensor, weights: Tensor) -> Tensor:
     """Count [true, given] over the checked rows, scaled to their effective number (Kish)."""
-    weights, n_classes = stands_for * evidence.weights, evidence.allowed.shape[1]
+    n_classes = evidence.allowed.shape[1]
     cells = (checked.clamp(min=0) * n_classes + evidence.labels).bincount(weights, n_classes**2)
     return cells.reshape(n_classes, n_classes) * weights.sum() / weights.square().sum()

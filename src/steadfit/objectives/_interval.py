@@ -9,8 +9,8 @@ from torch import Tensor
 from steadfit.objectives._metrics import present
 
 LEVEL = 0.9
-_DRAWS = 300
-_CELLS_DRAWN = 30_000_000  # With hundreds of classes there are fewer draws, down to 40.
+_DRAWS = 200
+_CELLS_DRAWN = 15_000_000  # With hundreds of classes there are fewer draws, down to 40.
 
 
 def interval(measure: Callable[[Tensor], Tensor], counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -18,6 +18,8 @@ def interval(measure: Callable[[Tensor], Tensor], counts: Tensor) -> tuple[Tenso
 
     It is a Bayesian bootstrap of the cells. Half a row is added to each class's hits and half to
     its misses (Jeffreys' prior), so that five hits in five do not give an interval of no width.
+    Over many classes those halves add up and drag a mean down, so the interval also covers the one
+    that is drawn without them.
 
     Args:
         measure: Maps counts to a vector of figures.
@@ -25,9 +27,13 @@ def interval(measure: Callable[[Tensor], Tensor], counts: Tensor) -> tuple[Tenso
     """
     hits = torch.eye(counts.shape[-1], dtype=counts.dtype)
     prior = (hits + (1 - hits) / (len(hits) - 1)) / 2 * present(counts)[..., None]
-    random, shape = np.random.default_rng(0), (counts + prior).numpy()
+    random = np.random.default_rng(0)
     n_draws = min(_DRAWS, max(40, _CELLS_DRAWN // counts.numel()))
-    spread = torch.stack([measure(torch.from_numpy(random.gamma(shape))) for _ in range(n_draws)])
-    low, high = spread.nanquantile(spread.new_tensor([1 - LEVEL, 1 + LEVEL]) / 2, dim=0)
-    values = measure(counts)
-    return values, low.minimum(values), high.maximum(values)
+    low = high = values = measure(counts)
+    for shape in ((counts + prior).numpy(), counts.numpy()):
+        draws = torch.stack(
+            [measure(torch.from_numpy(random.gamma(shape))) for _ in range(n_draws)]
+        )
+        ends = draws.nanquantile(draws.new_tensor([1 - LEVEL, 1 + LEVEL]) / 2, dim=0)
+        low, high = low.minimum(ends[0]), high.maximum(ends[1])
+    return values, low, high
