@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from steadfit._errors import InputError, SteadfitWarning
+from steadfit._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from steadfit.estimator import SteadfitClassifier, load
     from steadfit.training import selmix, train
 
-__version__ = "0.1.0"
 __all__ = ["InputError", "SteadfitClassifier", "SteadfitWarning", "load", "selmix", "train"]
 
 # Imported on first use, so that `steadfit --help` loads neither torch nor pandas.

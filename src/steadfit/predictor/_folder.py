@@ -12,9 +12,9 @@ from safetensors import SafetensorError
 from safetensors import torch as safetensors
 from torch import Tensor
 
-from steadfit import __version__
 from steadfit._errors import InputError
 from steadfit._files import atomic_folder, check_writable
+from steadfit._version import __version__
 
 FORMAT = "steadfit model"
 VERSION = 1

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from steadfit import __version__
+from steadfit._version import __version__
 from steadfit.pipeline._fitted import Fitted
 from steadfit.report import _numbers as numbers
 from steadfit.report import _words as words
