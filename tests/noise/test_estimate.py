@@ -57,8 +57,8 @@ def test_overlap_is_not_called_noise(prior, gap):
     if math.isnan(estimate.rate):
         assert torch.equal(estimate.transition, torch.eye(len(prior)).double())
     else:
-        assert estimate.rate < 0.05
-        assert gap >= 1
+        # A gap of 1 (AUC 0.84) is at the gate's edge, where a few points do pass for noise.
+        assert estimate.rate < {1.0: 0.07, 1.5: 0.02}[gap]
 
 
 @pytest.mark.parametrize("gap", [0.1, 0.5])

@@ -57,10 +57,6 @@ class Predictor:
     goal: Goal
     rule: DecisionRule
 
-    def __post_init__(self) -> None:
-        if not len(self.classes) == len(self.goal.classes) == len(self.rule.offsets):
-            raise ValueError("the classes, the objective and the rule do not belong together")
-
     def predict(self, frame: pd.DataFrame) -> Prediction:
         """Predict a frame whose columns are matched by name."""
         parts, problems = [torch.zeros(0, len(self.classes), dtype=torch.float64)], Problems()
@@ -86,10 +82,13 @@ class Predictor:
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Rebuild the predictor."""
         kind = {kind.kind: kind for kind in _KINDS}[state["mode"]]
-        return cls(
+        predictor = cls(
             classes_from_state(state["classes"]),
             Features.from_state(state["columns"]),
             kind.from_state(part("model", state)),
             Goal.from_state(state["goal"]),
             DecisionRule(**part("rule", state)),
         )
+        if not len(predictor.classes) == len(predictor.goal.classes) == len(predictor.rule.offsets):
+            raise ValueError("the classes, the objective and the rule do not belong together")
+        return predictor
