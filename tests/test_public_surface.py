@@ -6,17 +6,16 @@ import pytest
 
 PUBLIC = {
     "steadfit": "InputError SteadfitClassifier SteadfitWarning load selmix train",
-    "steadfit.attacks": """Robustness Threat apgd evaluate_robustness fgsm linear_robust_logits
+    "steadfit.attacks": """Robustness Threat apgd evaluate_robustness fgsm
         linear_robust_loss linear_worst_case pgd robust_accuracy""",
-    "steadfit.cli": "main",
-    "steadfit.geometry": """DiagonalLinear MarginTracker MaxMargin PowerDecay ScaleFreeAdam
-        SteepestDescent dual_norm largest_radius margin max_margin""",
+    "steadfit.geometry": """DiagonalLinear MarginTracker PowerDecay ScaleFreeAdam
+        SteepestDescent largest_radius margin max_margin""",
     "steadfit.integrations": "SharpnessCallback SharpnessTrainer",
-    "steadfit.models": "StackedLinear StackedMLP linear mlp resnet18 small_cnn wide_resnet",
-    "steadfit.noise": "NoiseEstimate NoisyLabels corrected_confusion estimate_noise flip_labels",
+    "steadfit.models": "StackedMLP linear mlp resnet18 small_cnn wide_resnet",
+    "steadfit.noise": "NoiseEstimate corrected_confusion estimate_noise flip_labels",
     "steadfit.objectives": """Cost DecisionRule HeadTailRecall QuadraticKappa Requirement accuracy
         balanced_accuracy confusion_matrix coverage decision_rule g_mean h_mean head_tail_recall
-        logit_adjusted_loss macro_f1 mcc min_recall negative_cost precision quadratic_kappa recall
+        macro_f1 mcc min_recall negative_cost precision quadratic_kappa recall
         scorer selmix_gain""",
     "steadfit.sharpness": "SAM Batch Sharpness bisam_loss",
     "steadfit.teaching": "Selector Teaching jocor_loss small_loss_mask",

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from benchmarks.harness import Record
-from steadfit.attacks import Threat, linear_robust_logits
+from steadfit.attacks import Threat
+from steadfit.attacks._linear import linear_robust_logits
 from steadfit.geometry import (
     DiagonalLinear,
     PowerDecay,
     SteepestDescent,
-    dual_norm,
     largest_radius,
     max_margin,
 )
+from steadfit.geometry._norms import dual_norm
 
 WEIGHT_NORMS = {"coordinate descent": 1, "gradient descent": 2, "sign descent": math.inf}
 DIAGONAL = "diagonal network"

@@ -15,11 +15,11 @@ from steadfit.attacks import (
     apgd,
     evaluate_robustness,
     fgsm,
-    linear_robust_logits,
     linear_worst_case,
     pgd,
     robust_accuracy,
 )
+from steadfit.attacks._linear import linear_robust_logits
 from steadfit.attacks._losses import logit_ratio
 from steadfit.geometry import DiagonalLinear
 

@@ -7,7 +7,8 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from steadfit import InputError
-from steadfit.attacks import Threat, linear_robust_logits, linear_robust_loss, linear_worst_case
+from steadfit.attacks import Threat, linear_robust_loss, linear_worst_case
+from steadfit.attacks._linear import linear_robust_logits
 
 INF = math.inf
 NORMS = (1, 2, INF)

@@ -9,16 +9,17 @@ from torch import nn
 from torch.testing import assert_close
 
 from steadfit import InputError, SteadfitWarning
-from steadfit.attacks import Threat, linear_robust_logits
+from steadfit.attacks import Threat
+from steadfit.attacks._linear import linear_robust_logits
 from steadfit.geometry import (
     MarginTracker,
     PowerDecay,
     SteepestDescent,
-    dual_norm,
     largest_radius,
     margin,
     max_margin,
 )
+from steadfit.geometry._norms import dual_norm
 
 INF = math.inf
 NORMS = (1, 2, INF)

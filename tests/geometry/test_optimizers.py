@@ -13,7 +13,8 @@ from torch.testing import assert_close
 
 from steadfit import InputError
 from steadfit.attacks import Threat, linear_robust_loss
-from steadfit.geometry import DiagonalLinear, PowerDecay, ScaleFreeAdam, SteepestDescent, dual_norm
+from steadfit.geometry import DiagonalLinear, PowerDecay, ScaleFreeAdam, SteepestDescent
+from steadfit.geometry._norms import dual_norm
 from steadfit.sharpness import SAM
 
 INF = math.inf

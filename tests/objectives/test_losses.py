@@ -1,9 +1,8 @@
 import pytest
 import torch
 
-from steadfit.objectives import logit_adjusted_loss
 from steadfit.objectives._bind import bind_goal
-from steadfit.objectives._losses import csst_loss, csst_mask
+from steadfit.objectives._losses import csst_loss, csst_mask, logit_adjusted_loss
 from steadfit.objectives._multipliers import Multipliers
 
 T = torch.tensor([[50, 6, 4], [8, 20, 2], [4, 3, 3]], dtype=torch.float64) / 100

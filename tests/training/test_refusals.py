@@ -13,7 +13,7 @@ import steadfit
 from steadfit import InputError, SteadfitWarning
 from steadfit.attacks import Threat
 from steadfit.geometry import SteepestDescent
-from steadfit.models import StackedLinear
+from steadfit.models._stacked import StackedLinear
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
 from steadfit.training import FixMatch

@@ -12,9 +12,9 @@ from torch import nn
 
 import steadfit
 from steadfit.attacks import Threat, linear_worst_case
-from steadfit.models import StackedLinear, StackedMLP, mlp
-from steadfit.objectives import logit_adjusted_loss
-from steadfit.objectives._losses import csst_loss, csst_mask
+from steadfit.models import StackedMLP, mlp
+from steadfit.models._stacked import StackedLinear
+from steadfit.objectives._losses import csst_loss, csst_mask, logit_adjusted_loss
 from steadfit.sharpness import SAM, Batch, Sharpness
 from steadfit.teaching import Selector, Teaching, jocor_loss
 from steadfit.teaching._settings import Method

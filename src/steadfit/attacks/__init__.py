@@ -2,7 +2,7 @@
 
 from steadfit.attacks._evaluate import Robustness, evaluate_robustness, robust_accuracy
 from steadfit.attacks._gradient import apgd, fgsm, pgd
-from steadfit.attacks._linear import linear_robust_logits, linear_robust_loss, linear_worst_case
+from steadfit.attacks._linear import linear_robust_loss, linear_worst_case
 from steadfit.attacks._threat import Threat
 
 __all__ = [
@@ -11,7 +11,6 @@ __all__ = [
     "apgd",
     "evaluate_robustness",
     "fgsm",
-    "linear_robust_logits",
     "linear_robust_loss",
     "linear_worst_case",
     "pgd",

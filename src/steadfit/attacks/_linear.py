@@ -10,7 +10,7 @@ from steadfit._errors import InputError, suggest
 from steadfit.attacks._losses import log_odds
 from steadfit.attacks._region import Region
 from steadfit.attacks._threat import Threat
-from steadfit.geometry import dual_norm
+from steadfit.geometry._norms import dual_norm
 from steadfit.geometry._scores import (
     check_targets,
     class_distances,
@@ -30,14 +30,7 @@ def linear_robust_logits(
     Without bounds that is radius * |w_j - w_y|_q, with q the dual of the threat's norm; with
     bounds it is still exact. A row withstands every attack if and only if its true class is
     strictly ahead here. The result is differentiable in `weight` and `bias`: put it into any loss.
-
-    Args:
-        weight: Shape `(classes, features)` as in `nn.Linear`; for one logit, which is positive
-            for class 1, `(1, features)` or `(features,)`.
-        bias: One per logit, or None.
-        inputs: Shape `(rows, features)`. A NaN cell counts as 0 and cannot be changed.
-        targets: Class indices, shape `(rows,)`.
-        threat: What may be changed.
+    The arguments are those of `linear_robust_loss`.
 
     Returns:
         Shape `(rows, classes)`; two columns for a model with one logit.
@@ -74,10 +67,19 @@ def linear_robust_loss(
     *,
     reduction: str = "mean",
 ) -> Tensor:
-    """Give the cross-entropy of `linear_robust_logits`: adversarial training without an attack.
+    """Give a linear model's cross-entropy at its worst: adversarial training without an attack.
 
     With two classes this is exactly the worst loss within the threat. With more it is an upper
-    bound, since each wrong class gets its own worst input. `reduction` is as in torch.
+    bound, since each wrong class gets its own worst input.
+
+    Args:
+        weight: Shape `(classes, features)` as in `nn.Linear`; for one logit, which is positive
+            for class 1, `(1, features)` or `(features,)`.
+        bias: One per logit, or None.
+        inputs: Shape `(rows, features)`. A NaN cell counts as 0 and cannot be changed.
+        targets: Class indices, shape `(rows,)`.
+        threat: What may be changed.
+        reduction: As in torch.
     """
     if reduction not in _REDUCTIONS:
         raise InputError(f"{reduction!r} is not a reduction. {suggest(reduction, _REDUCTIONS)}")
@@ -93,7 +95,7 @@ def linear_worst_case(
 ) -> Tensor:
     """Give, for each row, the input within the threat at which its margin is smallest.
 
-    The arguments are those of `linear_robust_logits`.
+    The arguments are those of `linear_robust_loss`.
 
     Examples:
         >>> weight, inputs = torch.tensor([1, -2, 0.5]), torch.tensor([[2, -0.5, 1]])

@@ -47,6 +47,9 @@ def max_margin(
         bias: Give the model a bias, which counts in its norm.
         n_logits: Rows of the weight; by default 1 for two classes, else one per class.
 
+    Returns:
+        The `weight` and `bias` of a model of norm 1, in float64 on the CPU, and its `margin`.
+
     Raises:
         InputError: If no linear model has a positive margin.
 

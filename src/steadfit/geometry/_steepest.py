@@ -16,7 +16,7 @@ class SteepestDescent(CheckedOptimizer):
 
     On separable data a linear model then heads for the largest margin in that norm ("The Price of
     Implicit Bias in Adversarially Robust Generalization", NeurIPS 2024). Against a threat, start
-    from `weight_norm=dual_norm(threat.norm)`.
+    from the dual of its norm: 1 against infinity, 2 against 2, and infinity against 1.
 
     All parameters with the same `weight_norm` form one vector, whatever their tensor or group, so
     splitting them into groups changes only their learning rates. A gradient that is not finite

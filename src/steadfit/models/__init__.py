@@ -1,7 +1,7 @@
 """Small standard networks, and networks stacked so that several train as one."""
 
 from steadfit.models._images import resnet18, small_cnn, wide_resnet
-from steadfit.models._stacked import StackedLinear, StackedMLP
+from steadfit.models._stacked import StackedMLP
 from steadfit.models._vectors import linear, mlp
 
-__all__ = ["StackedLinear", "StackedMLP", "linear", "mlp", "resnet18", "small_cnn", "wide_resnet"]
+__all__ = ["StackedMLP", "linear", "mlp", "resnet18", "small_cnn", "wide_resnet"]

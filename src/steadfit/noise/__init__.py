@@ -5,7 +5,7 @@ class i were given.
 """
 
 from steadfit.noise._estimate import NoiseEstimate, estimate_noise
-from steadfit.noise._synthetic import NoisyLabels, flip_labels
+from steadfit.noise._synthetic import flip_labels
 from steadfit.noise._transition import corrected_confusion
 
-__all__ = ["NoiseEstimate", "NoisyLabels", "corrected_confusion", "estimate_noise", "flip_labels"]
+__all__ = ["NoiseEstimate", "corrected_confusion", "estimate_noise", "flip_labels"]

@@ -1,8 +1,7 @@
-"""What to train for: functions of the confusion matrix, rules, and the losses that serve them."""
+"""What to train for: functions of the confusion matrix, and rules on it."""
 
 from steadfit.objectives._decision import DecisionRule, decision_rule
 from steadfit.objectives._gain import selmix_gain
-from steadfit.objectives._losses import logit_adjusted_loss
 from steadfit.objectives._metrics import (
     accuracy,
     balanced_accuracy,
@@ -36,7 +35,6 @@ __all__ = [
     "g_mean",
     "h_mean",
     "head_tail_recall",
-    "logit_adjusted_loss",
     "macro_f1",
     "mcc",
     "min_recall",

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from steadfit.attacks import Threat, evaluate_robustness, linear_robust_logits, pgd
+from steadfit.attacks import Threat, evaluate_robustness, pgd
 from steadfit.attacks._evaluate import _predictions
+from steadfit.attacks._linear import linear_robust_logits
 from steadfit.objectives._decision import DecisionRule
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._metrics import soft_targets

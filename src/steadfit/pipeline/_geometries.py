@@ -15,7 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from steadfit._progress import task as progress
-from steadfit.attacks import Threat, linear_robust_logits
+from steadfit.attacks import Threat
+from steadfit.attacks._linear import linear_robust_logits
 from steadfit.geometry import DiagonalLinear, SteepestDescent
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._interval import interval

@@ -19,7 +19,7 @@ _LEAST_DIVISOR = {"self_paced": 1.0, "decoupling": 0.1}
 
 def check_peer_count(teaching: Teaching, n_peers: int) -> None:
     """Refuse a method for peers on a single network."""
-    if teaching.needs_peers and n_peers < 2:
+    if teaching._needs_peers and n_peers < 2:
         raise InputError(
             f"{teaching.method!r} needs two or more networks, got {n_peers}. Pass a list of models "
             "or a stacked model; for one network use 'small_loss' or 'self_paced'."
@@ -101,7 +101,7 @@ class Selector(nn.Module):
             return self._under_threshold(losses, float(keep))
         if method in _CNLCU:
             return self._by_history(losses, keep, labels, rows, epoch)
-        if self.teaching.needs_predictions and epoch >= self.teaching.warmup:
+        if self.teaching._needs_predictions and epoch >= self.teaching.warmup:
             return self._in_disagreement(losses, keep, labels, predictions)
         return self._exchange(losses, keep, labels)
 

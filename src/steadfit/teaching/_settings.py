@@ -76,7 +76,7 @@ class Teaching:
         for name in ("agreement", "bonus"):
             if not 0 <= (value := getattr(self, name)) < 1:
                 raise InputError(f"{name} must be in [0, 1), got {value}.")
-        if self.warmup and not self.needs_predictions:
+        if self.warmup and not self._needs_predictions:
             raise InputError(
                 f"warmup has no effect on {self.method!r}. To start more gently, lengthen ramp."
             )
@@ -102,12 +102,12 @@ class Teaching:
         return tuple(rates.tolist()) if rates.ndim else rates.item()
 
     @property
-    def needs_peers(self) -> bool:
+    def _needs_peers(self) -> bool:
         """Whether networks teach each other, so that there must be two or more."""
         return self.method not in ("small_loss", "self_paced")
 
     @property
-    def needs_predictions(self) -> bool:
+    def _needs_predictions(self) -> bool:
         """Whether the method looks at the rows on which the peers disagree."""
         return self.method in ("co_teaching_plus", "decoupling")
 

@@ -6,9 +6,8 @@ from typing import Literal
 from torch import Tensor, nn
 
 from steadfit._errors import InputError
-from steadfit.objectives import logit_adjusted_loss
 from steadfit.objectives._goal import Goal
-from steadfit.objectives._losses import csst_loss, csst_mask
+from steadfit.objectives._losses import csst_loss, csst_mask, logit_adjusted_loss
 from steadfit.objectives._multipliers import Multipliers
 
 Loss = Callable[[Tensor, Tensor], Tensor]

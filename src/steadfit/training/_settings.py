@@ -79,7 +79,7 @@ class Settings:
 
     @property
     def teaching_each_other(self) -> bool:
-        return self.teaching is not None and self.teaching.needs_peers
+        return self.teaching is not None and self.teaching._needs_peers
 
     @property
     def lacks_forget_rate(self) -> bool:

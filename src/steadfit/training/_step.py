@@ -100,7 +100,7 @@ class Step:
             return None
         teaching, world = self.selector.teaching, self.world
         predictions = None
-        if teaching.needs_predictions:
+        if teaching._needs_predictions:
             predictions = world.gather(logits.argmax(-1), len(rows))
         if teaching.method == "jocor":
             joint = jocor_loss(world.share(losses), logits, agreement=teaching.agreement)
