@@ -95,7 +95,7 @@ def ratios(model_name: str, base_name: str, seed: int, rounds: int) -> Record:
 
 
 def main(run: Run) -> list[Record]:
-    rounds = {"6 tensors": 1} if run.smoke else {"6 tensors": 40, "200 tensors": 5}
+    rounds = {"6 tensors": 1} if run.smoke else {"6 tensors": 60, "200 tensors": 7}
     cases = [(model, base) for model in rounds for base in BASES if run.wants(model.split()[0])]
     records = [
         run.measure(

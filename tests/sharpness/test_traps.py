@@ -316,10 +316,27 @@ def test_the_perturbation_has_length_rho_whatever_the_scale_of_the_loss(scale, r
     assert_same(eps, perturbation(opt, lambda: F.cross_entropy(opt.model(x), y)), 1e-7)
 
 
-def test_large_tensors_have_the_same_norm():
-    model = nn.ParameterList([torch.zeros(2**14, dtype=torch.float64), torch.zeros(3).double()])
-    eps = perturbation(sgd(model), lambda: model[0].sum() + 1000 * model[1].sum())
-    assert eps.norm().item() == pytest.approx(0.3)
+def test_a_view_of_a_weight_sees_the_perturbation_and_the_way_back():
+    model = nn.ParameterList([torch.ones(4, dtype=torch.float64)])
+    view, opt = model[0].detach()[:2], sgd(model, rho=2)
+    model[0].sum().backward()
+    with opt.perturbed():
+        assert view.tolist() == pytest.approx([2, 2])
+        model[0].sum().backward()
+    assert view.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+@pytest.mark.parametrize("clip_norm", [None, 1.0])
+def test_looksam_skips_a_bad_gradient_between_its_refreshes(bad, clip_norm):
+    opt = sgd(network(), every=5, clip_norm=clip_norm)
+    x, y = rows()
+    opt.minimize(Batch(x, y))
+    before = flat(opt.model)
+    opt.model[0].bias.register_hook(lambda gradient: gradient * bad)
+    with pytest.warns(SteadfitWarning, match="not finite"):
+        assert opt.minimize(Batch(x, y)).skipped
+    assert_same(flat(opt.model), before)
 
 
 def test_looksam_really_skips_passes():

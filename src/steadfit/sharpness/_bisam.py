@@ -70,21 +70,22 @@ def bisam_loss(
 
     if targets.is_floating_point():
         targets = targets if weight is None else targets * weight
-        counts = factors = logits.new_ones(shape) if sample_weight is None else sample_weight
+        factors = logits.new_ones(shape) if sample_weight is None else sample_weight
     else:
         valid = targets != ignore_index
         targets = targets * valid
-        counts = valid if weight is None else weight[targets.long()] * valid
-        counts = factors = counts if sample_weight is None else counts * sample_weight
+        factors = valid if weight is None else weight[targets.long()] * valid
+        factors = factors if sample_weight is None else factors * sample_weight
     if logits.ndim > 2:
         logits, factors = logits.flatten(0, -2), factors.flatten()
         targets = targets.flatten(0, len(shape) - 1)
+    factors = factors.to(logits.dtype)
     if reduction == "mean":
-        factors = factors.to(logits.dtype) / nonzero(counts.sum())
+        factors = factors / nonzero(factors.sum())
     losses = _row_losses(logits, targets, factors, phi, mus, alpha)
     if reduction == "none":
         return (losses * factors).view(shape)
-    return losses.dot(factors.to(losses.dtype))
+    return losses.dot(factors)
 
 
 def ascent_losses(logits: Tensor, targets: Tensor, weights: Tensor, phi: Phi) -> Tensor:
@@ -108,7 +109,7 @@ def widened(logits: Tensor) -> Tensor:
 
 def nonzero(total: Tensor) -> Tensor:
     """Replace a zero denominator by 1, so that the mean of nothing is 0."""
-    return total.masked_fill(total == 0, 1)
+    return total + total.logical_not()
 
 
 def _row_losses(

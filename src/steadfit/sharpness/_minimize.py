@@ -155,7 +155,8 @@ class _Part:
 
     def _backward(self, losses: Tensor, shares: Tensor, wanted: list[Tensor] | None = None) -> None:
         shares = shares if self.scaler is None else self.scaler.scale(shares)
-        losses.backward(shares.expand_as(losses), inputs=wanted)
+        shares = shares if shares.ndim == losses.ndim else shares.expand_as(losses)
+        losses.backward(shares, inputs=wanted)
 
     def _sharpest(self, perturbed: Tensor) -> Tensor:
         """Move all the weight onto the rows whose loss rose most (ESAM's data selection)."""

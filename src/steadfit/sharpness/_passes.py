@@ -6,7 +6,7 @@ It never updates the weights, so that it serves `SAM` and a framework's own opti
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,10 +15,10 @@ from torch.optim import Optimizer
 
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit.sharpness._projections import reuse_direction_, sharpness_direction, shrink_gap_
-from steadfit.sharpness._replay import Buffers, RandomState
+from steadfit.sharpness._replay import NOTHING, Buffers, RandomState
 from steadfit.sharpness._replicas import Replicas
 from steadfit.sharpness._settings import Sharpness
-from steadfit.sharpness._vectors import Gradient, accumulate_, norm, ratio, scale_
+from steadfit.sharpness._vectors import Gradient, accumulate_, all_finite, norm, ratio, scale_
 from steadfit.sharpness._weights import Ascent, Weights
 
 
@@ -55,7 +55,8 @@ class Passes:
     def reset(self) -> None:
         """Forget the step under way, and notice parameters that the optimiser has gained."""
         self.finished: Gradient | None = None  # The gradient to step with, until it is settled.
-        self._sums = _Sums()
+        self._sums: _Sums | None = None
+        self._seen_finite = False  # Spares `settle` a look at the gradient.
         self._next_direction = self._direction
         if self.weights.outdated(self.base):
             self.attach(self.model)
@@ -75,7 +76,7 @@ class Passes:
     @contextmanager
     def second(self, *, more: bool) -> Iterator[bool]:
         """Do the work of `SAM.perturbed`, except for replaying random draws."""
-        sums, finished = self._sums, self.finished
+        sums, finished = self._sums or _Sums(), self.finished
         self.reset()  # If anything below raises, the whole step is abandoned.
         first = self._first_gradient(finished)
         ascent = None
@@ -94,16 +95,13 @@ class Passes:
             first.clear()
 
         self.weights.set_gradient({} if ascent is None else sums.sharp)
-        with (
-            nullcontext() if ascent is None else self.weights.moved(ascent),
-            self.buffers.held(),
-            self.replicas.local(more),
-        ):
+        with ascent or NOTHING, self.buffers.held(), self.replicas.local(more):
             yield ascent is not None
 
         if ascent is None:
             self.weights.set_gradient(first)
-            self._finish_plain(first, more)
+            if not more:
+                self._finish_plain(first)
         else:
             self._finish_sharp(sums, more)
         if more:
@@ -111,16 +109,15 @@ class Passes:
 
     def finish_single(self) -> None:
         """Stand in for `second` in a `single` step whose caller makes no second pass."""
-        self._finish_plain(self._first_gradient(None), more=False)
+        self._seen_finite = self._finish_plain(self._first_gradient(None))
 
     def settle(self, clip_norm: float | None = None, *, warn: bool = True) -> bool:
         """Clip the finished gradient and count the step, or return False if it is not finite."""
-        tensors = list(self.weights.gradient().values())
-        lengths = norm(tensors, self.weights.n_peers)
-        finite = math.isfinite(sum(lengths))
+        if clip_norm is not None:
+            finite = self._clip(clip_norm)
+        else:
+            finite = self._seen_finite or all_finite(list(self.weights.gradient().values()))
         if finite:
-            if clip_norm is not None and max(lengths) > clip_norm:
-                scale_(tensors, [min(1.0, clip_norm / (size + 1e-6)) for size in lengths])
             self.steps += 1
             self._direction = self._next_direction
         elif warn:
@@ -144,6 +141,15 @@ class Passes:
             index: tensor.to(self.weights.parameters[index].device)
             for index, tensor in state.get("direction", {}).items()
         }
+
+    def _clip(self, clip_norm: float) -> bool:
+        """Shorten each peer's gradient, unless one is not finite; tell whether all are."""
+        tensors = list(self.weights.gradient().values())
+        lengths = norm(tensors, self.weights.n_peers)
+        finite = math.isfinite(sum(lengths))
+        if finite and max(lengths) > clip_norm:
+            scale_(tensors, [min(1.0, clip_norm / (size + 1e-6)) for size in lengths])
+        return finite
 
     def _first_gradient(self, finished: Gradient | None) -> Gradient:
         gradient = self.weights.gradient()
@@ -192,10 +198,10 @@ class Passes:
                 self._next_direction = sharpness_direction(sums.sharp, plain, n_peers)
         self.finished = sums.sharp
 
-    def _finish_plain(self, gradient: Gradient, more: bool) -> None:
-        if more:
-            return
-        if self.single and self.settings.every > 1:
-            weight = self.settings.reuse_weight
-            reuse_direction_(gradient, self._direction, weight, self.weights.n_peers)
-        self.finished = gradient
+    def _finish_plain(self, gradient: Gradient) -> bool:
+        """Finish a step of one pass. True means that its gradient was found finite on the way."""
+        self.finished, settings = gradient, self.settings
+        if not (self.single and settings.every > 1):
+            return False
+        n_peers = self.weights.n_peers
+        return reuse_direction_(gradient, self._direction, settings.reuse_weight, n_peers)

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 from torch import Tensor, nn
 
+NOTHING = nullcontext()
+
 
 class RandomState:
     """The state of torch's default generators, on the CPU and on the given accelerators."""
@@ -21,35 +23,46 @@ class RandomState:
         for device, state in self._others.items():
             torch.get_device_module(device).set_rng_state(state, device)
 
-    @contextmanager
-    def replayed(self) -> Iterator[None]:
+    def replayed(self) -> "_Replay":
         """Draw the same numbers again inside the block, then carry on from where it began."""
-        present = RandomState(self._others)
-        self.restore()
-        try:
-            yield
-        finally:
-            present.restore()
+        return _Replay(self)
+
+
+class _Replay:
+    def __init__(self, past: RandomState) -> None:
+        self._past = past
+
+    def __enter__(self) -> None:
+        self._present = RandomState(self._past._others)
+        self._past.restore()
+
+    def __exit__(self, *_: object) -> None:
+        self._present.restore()
 
 
 class Backup:
-    """Copies of some tensors, in memory that is reused from step to step."""
+    """Copies of some tensors, in memory that is reused from step to step.
+
+    They are restored by copying into the same storage. Subtracting a change would not be exact,
+    and pointing a tensor at other storage would leave its views behind.
+    """
 
     def __init__(self) -> None:
         self._key: list[tuple[int, int]] = []
         self._copies: list[Tensor] = []
 
-    @contextmanager
-    def kept(self, tensors: list[Tensor]) -> Iterator[None]:
-        """Restore by copying into the same storage; subtracting a change would not be exact."""
+    def save(self, tensors: list[Tensor]) -> None:
+        """Call this under `torch.no_grad`."""
         key = [(tensor.data_ptr(), tensor.nbytes) for tensor in tensors]
         if key != self._key:
             self._key, self._copies = key, [torch.empty_like(tensor) for tensor in tensors]
-        _copy(self._copies, tensors)
-        try:
-            yield
-        finally:
-            _copy(tensors, self._copies)
+        if tensors:
+            torch._foreach_copy_(self._copies, tensors)
+
+    def restore(self, tensors: list[Tensor]) -> None:
+        if tensors:
+            with torch.no_grad():
+                torch._foreach_copy_(tensors, self._copies)
 
 
 class Buffers:
@@ -61,23 +74,20 @@ class Buffers:
 
     def held(self) -> AbstractContextManager:
         """Undo the block's changes. The block must include the backward pass, which reads them."""
-        return self._held() if self._slots else nullcontext()
+        return self._held() if self._slots else NOTHING
 
     @contextmanager
     def _held(self) -> Iterator[None]:
         buffers = [module._buffers[name] for module, name in self._slots]
+        writable = [buffer for buffer in buffers if buffer is not None and _writable(buffer)]
+        with torch.no_grad():
+            self._backup.save(writable)
         try:
-            with self._backup.kept([b for b in buffers if b is not None and _writable(b)]):
-                yield
+            yield
         finally:
+            self._backup.restore(writable)
             for (module, name), buffer in zip(self._slots, buffers, strict=True):
                 module._buffers[name] = buffer  # The module may have assigned a new tensor.
-
-
-def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
-    if targets:
-        with torch.no_grad():
-            torch._foreach_copy_(targets, sources)
 
 
 def _writable(buffer: Tensor) -> bool:

@@ -1,12 +1,13 @@
 """Keeping the replicas of a DistributedDataParallel model in step. One process is a no-op."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from steadfit.sharpness._replay import NOTHING
 from steadfit.sharpness._vectors import Gradient
 
 
@@ -20,7 +21,7 @@ class Replicas:
 
     def local(self, enabled: bool = True) -> AbstractContextManager:
         """Keep the gradients of the forward passes made inside the block in this process."""
-        return self._wrapper.no_sync() if enabled and self._wrapper is not None else nullcontext()
+        return self._wrapper.no_sync() if enabled and self._wrapper is not None else NOTHING
 
     def mean(self, tensor: Tensor) -> Tensor:
         if self._wrapper is None:

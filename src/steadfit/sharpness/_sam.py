@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit.sharpness._minimize import Batch, FirstPass, Step, cross_entropy, sweep
 from steadfit.sharpness._passes import Passes
-from steadfit.sharpness._replay import RandomState
+from steadfit.sharpness._replay import NOTHING, RandomState
 from steadfit.sharpness._settings import NO_ASCENT_LOSS, NO_ROW_LOSSES, Sharpness
 
 
@@ -188,7 +188,7 @@ class SAM(Optimizer):
         random, self._random = self._random, None
         with (
             self._passes.second(more=more) as needed,
-            nullcontext() if random is None else random.replayed(),
+            NOTHING if random is None else random.replayed(),
         ):
             yield needed
 
@@ -223,14 +223,15 @@ class SAM(Optimizer):
         vars(self).update(state)
 
     def _run(self, closure: Callable[[], Any], ascent_closure: Callable[[], Any] | None) -> Any:
-        if ascent_closure is not None and self.settings._projects:
+        passes = self._passes
+        settings = passes.settings
+        if ascent_closure is not None and settings._projects:
             raise InputError(NO_ASCENT_LOSS)
-        if ascent_closure is None and self.settings.ascent is not None:
+        if ascent_closure is None and settings.ascent is not None:
             raise InputError(
-                f"ascent={self.settings.ascent!r} needs the logits, which a closure hides. Pass an "
+                f"ascent={settings.ascent!r} needs the logits, which a closure hides. Pass an "
                 "ascent_closure that uses bisam_loss, or call opt.minimize(Batch(x, y))."
             )
-        passes = self._passes
         if self._mark() != self._spent and any(g.any() for g in passes.weights.gradient().values()):
             warnings.warn(
                 "step(closure) discards the gradients of backward passes made before it. Let the "
@@ -241,14 +242,17 @@ class SAM(Optimizer):
             )
         passes.reset()
         passes.weights.set_gradient({})
-        with torch.enable_grad():
+        with NOTHING if torch.is_grad_enabled() else torch.enable_grad():
             if passes.single:
                 loss = closure()
                 passes.finish_single()
                 return loss
-            with self.unperturbed():
+            if settings.row_share < 1:
+                raise InputError(NO_ROW_LOSSES)
+            random = passes.random_state()
+            with passes.replicas.local():
                 loss = (ascent_closure or closure)()
-            with self.perturbed() as needed:
+            with passes.second(more=False) as needed, random.replayed():
                 if needed:
                     closure()
         return loss

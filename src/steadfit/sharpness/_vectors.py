@@ -8,13 +8,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch._utils import _flatten_dense_tensors
 
 # A gradient, keyed by the position of its parameter. Parameters without one are absent.
 Gradient = dict[int, Tensor]
 
 HALF = (torch.float16, torch.bfloat16)
-_SMALL = 8192
+_ONE = torch.ones(1, dtype=torch.float32, device="cpu")
 
 
 def norm(tensors: Sequence[Tensor], n_peers: int) -> list[float]:
@@ -23,23 +22,29 @@ def norm(tensors: Sequence[Tensor], n_peers: int) -> list[float]:
         return [0.0] * n_peers
     values = [_values(t) if t.is_sparse or t.dtype in HALF else t for t in tensors]
     if n_peers == 1:
-        if not all(t.is_cpu for t in values):
-            return [math.hypot(*_fetch(torch._foreach_norm(values)))]
-        # On a CPU `dot` is quicker than `norm`, and copying a small tensor is quicker than a call.
-        flats = [t.reshape(-1) for t in values if t.numel() > _SMALL]
-        if small := [t for t in values if t.numel() <= _SMALL]:
-            flats.append(_flatten_dense_tensors(small))
-        return [math.sqrt(sum(flat.dot(flat).item() for flat in flats))]
+        return [math.hypot(*_fetch(torch._foreach_norm(values)))]
     parts = _fetch([torch.linalg.vector_norm(t.reshape(n_peers, -1), dim=1) for t in values])
     return [math.hypot(*peer) for peer in zip(*parts, strict=True)]
 
 
+def all_finite(tensors: list[Tensor]) -> bool:
+    """Tell whether no entry is infinite or NaN."""
+    for t in tensors:
+        if not t.is_cpu or t.is_sparse or t.requires_grad or t.dtype.is_complex:
+            return math.isfinite(norm(tensors, 1)[0])
+    # GradScaler's check, at a scale of 1, is a single call and takes half the time of a norm.
+    found = _ONE.new_zeros(1)
+    if tensors:
+        torch._amp_foreach_non_finite_check_and_unscale_(tensors, found, _ONE)
+    return not found.item()
+
+
 def dot(left: Sequence[Tensor], right: Sequence[Tensor], n_peers: int) -> list[float]:
     """Give each peer's inner product."""
-    parts = [
-        torch.linalg.vecdot(_values(a).reshape(n_peers, -1), _values(b).reshape(n_peers, -1))
-        for a, b in zip(left, right, strict=True)
-    ]
+    pairs = [(_values(a), _values(b)) for a, b in zip(left, right, strict=True)]
+    if n_peers == 1:
+        return [sum(_fetch([a.flatten().dot(b.flatten()) for a, b in pairs]))]
+    parts = [torch.linalg.vecdot(a.reshape(n_peers, -1), b.reshape(n_peers, -1)) for a, b in pairs]
     return [sum(peer) for peer in zip(*_fetch(parts), strict=True)]
 
 

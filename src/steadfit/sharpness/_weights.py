@@ -3,9 +3,7 @@
 import math
 import random
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -20,13 +18,32 @@ from steadfit.sharpness._vectors import HALF, Gradient, add_, norm
 _SHARDED = {"DTensor", "FullyShardedDataParallel", "ZeroRedundancyOptimizer", "OSS"}
 
 
-class Ascent(NamedTuple):
-    """The perturbation eps: `direction` times one factor per peer."""
+@dataclass(slots=True)
+class Ascent:
+    """The perturbation eps, `direction` times one factor per peer. A `with` block adds it."""
 
     parameters: list[Tensor]
     direction: list[Tensor]
     factors: list[float]
     finite: bool
+    backup: Backup
+
+    def __enter__(self) -> None:
+        with torch.no_grad():
+            self.backup.save(self.parameters)
+            try:
+                if self.parameters:
+                    add_(self.parameters, self.direction, self.factors)
+            except BaseException:
+                self.__exit__()
+                raise
+        self.direction.clear()  # Frees the first gradient before the second pass allocates.
+        # Otherwise an enclosing autocast block would go on using its casts of the old weights.
+        torch.clear_autocast_cache()
+
+    def __exit__(self, *_: object) -> None:
+        self.backup.restore(self.parameters)
+        torch.clear_autocast_cache()
 
 
 class Weights:
@@ -64,35 +81,20 @@ class Weights:
 
     def ascent(self, gradient: Gradient, radii: list[float], settings: Sharpness) -> Ascent:
         """Find the steepest way up within each peer's radius."""
-        indices = [index for index in gradient if self.parameters[index].requires_grad]
-        direction = [gradient[index] for index in indices]
+        indices, parameters, direction = [], [], []
+        for index, tensor in gradient.items():
+            if (parameter := self.parameters[index]).requires_grad:
+                indices.append(index)
+                parameters.append(parameter)
+                direction.append(tensor)
         if settings.adaptive:
             scales = [self._scale(index, settings.adaptive_floor) for index in indices]
             direction = [g * scale for g, scale in zip(direction, scales, strict=True)]
         lengths = norm(direction, self.n_peers)
         if settings.adaptive:
             direction = [g.mul_(scale) for g, scale in zip(direction, scales, strict=True)]
-        return Ascent(
-            [self.parameters[index] for index in indices],
-            direction,
-            [rho / (size + 1e-12) for rho, size in zip(radii, lengths, strict=True)],
-            math.isfinite(sum(lengths)),
-        )
-
-    @contextmanager
-    def moved(self, ascent: Ascent) -> Iterator[None]:
-        """Add the perturbation for the length of the block."""
-        with self._backup.kept(ascent.parameters):
-            if ascent.parameters:
-                with torch.no_grad():
-                    add_(ascent.parameters, ascent.direction, ascent.factors)
-            ascent.direction.clear()  # Frees the first gradient before the second pass allocates.
-            # Otherwise an enclosing autocast block would go on using its casts of the old weights.
-            torch.clear_autocast_cache()
-            try:
-                yield
-            finally:
-                torch.clear_autocast_cache()
+        factors = [rho / (size + 1e-12) for rho, size in zip(radii, lengths, strict=True)]
+        return Ascent(parameters, direction, factors, math.isfinite(sum(lengths)), self._backup)
 
     def _scale(self, index: int, floor: float) -> Tensor | float:
         """Give ASAM's T."""
