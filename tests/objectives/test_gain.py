@@ -127,6 +127,14 @@ def test_a_dead_class_is_worth_training_on(objective):
     assert gain.sum(1).argmax() == 2
 
 
+def test_a_class_below_the_least_recall_has_the_gradient_it_would_have_there():
+    goal = bind_goal("mean_recall", (), range(3), [1, 1, 1])
+    behind = matrix([[90, 10, 0], [0, 100, 0], [66, 33, 1]])
+    direction = logit_gradient(goal, behind, matrix([1]), matrix([]), least_recall=0.25)
+    rows = matrix([[0.9, 0.1, 0], [0, 1, 0], [0.5, 0.25, 0.25]])
+    assert torch.allclose(direction, rows.diagonal()[:, None] / 3 * (torch.eye(3) - rows))
+
+
 def test_no_tensor_outgrows_a_square_of_the_classes():
     class Largest(TorchDispatchMode):
         cells = 0

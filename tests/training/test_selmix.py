@@ -63,7 +63,7 @@ def changed(before, after):
     return {name for name, new in after.state_dict().items() if not torch.equal(old[name], new)}
 
 
-@pytest.mark.filterwarnings("ignore:The round nearest")
+@pytest.mark.filterwarnings("ignore:On unseen rows")
 def test_the_long_tailed_experiment_reaches_its_known_levels():
     rule, found = "coverage[*]>=0.095", []
     for seed in range(5):

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from copy import deepcopy
 from functools import partial
 from types import SimpleNamespace
@@ -10,8 +11,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.stats import beta
 from sklearn.datasets import load_digits
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, precision_score
 from torch import nn
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 from torch.utils.data import Dataset, TensorDataset
@@ -137,16 +139,62 @@ def test_the_loss_as_score_uses_the_users_loss_and_the_row_weights():
     assert result.history[result.best_epoch]["score"] == pytest.approx(expected)
 
 
-def test_an_epoch_that_meets_the_rules_beats_a_higher_score_and_a_miss_is_reported():
+def test_an_epoch_that_clears_the_rules_beats_a_higher_score_and_a_miss_is_reported():
     data, model = blobs([180, 20], 1.5), nn.Linear(4, 2)
     model.load_state_dict({"weight": torch.zeros(2, 4), "bias": torch.tensor([0, 0.3])})
-    options = {"validation": data, "objective": "accuracy", "epochs": 15}
+    options = {"validation": data, "test": data, "objective": "accuracy", "epochs": 15}
     result = train(model, data, require="recall[1]>=0.8", **options)
-    met = [e["score"] for e in result.history if e["margins"]["recall[1]>=0.8"] >= 0]
+    half_an_error = math.sqrt(0.8 * 0.2 / 20) / 2
+    met = [e["score"] for e in result.history if e["margins"]["recall[1]>=0.8"] >= half_an_error]
     assert recall(confusion(result, *data))[1] > 0.799
     assert result.history[result.best_epoch]["score"] == max(met) < result.history[-1]["score"]
-    with pytest.warns(SteadfitWarning, match=r"misses .*precision\[1\]>=1.0 by 0\."):
+    with pytest.warns(SteadfitWarning, match=r"precision\[1\]>=1.0: missed by 0\.") as caught:
         train(model, data, require=["recall[1]>=1", "precision[1]>=1"], **options)
+    assert caught[0].filename == __file__
+
+
+def test_rules_name_classes_and_judge_the_peers_mean_on_the_test_rows():
+    data, (x, y) = blobs([100, 50]), blobs([300, 100])
+    rules = ["recall[fraud]>=0.5", "precision[fraud]>=0.99"]
+    options = {"validation": data, "test": (x, y), "classes": ["fine", "fraud"], "epochs": 10}
+    with pytest.warns(SteadfitWarning, match=r"unseen rows, precision\[fraud\]"):
+        result = train([nn.Linear(4, 2), nn.Linear(4, 2)], data, require=rules, **options)
+    predicted = result.predict_proba(x).argmax(1)
+    found, right = result.rules
+    assert (found.met, right.met) == (True, False)
+    assert right.margin == pytest.approx(precision_score(y, predicted) - 0.99)
+    hits = int(predicted[y == 1].sum())
+    assert found.value == pytest.approx(hits / 100)
+    assert found.interval == pytest.approx(beta(hits + 0.5, 100.5 - hits).interval(0.9), abs=0.02)
+
+
+def test_without_test_rows_the_rules_are_judged_on_rows_that_chose_no_epoch():
+    class Spy(nn.Linear):
+        def forward(self, inputs):
+            calls.append(set(inputs[:, 0].tolist()))
+            return super().forward(inputs)
+
+    calls, (x, y) = [], blobs([80, 40])
+    result = train(Spy(4, 2), blobs([9, 9]), validation=(x, y), require="recall[1]>=0", epochs=2)
+    *earlier, last = calls
+    assert not last & set().union(*earlier)
+    unseen = torch.tensor([value in last for value in x[:, 0].tolist()])
+    assert y[unseen].bincount().tolist() == [20, 10]
+    assert result.rules[0].value == pytest.approx(
+        recall(confusion(result, x[unseen], y[unseen]))[1]
+    )
+
+
+def test_rules_are_judged_under_the_threat_and_corrected_for_wrong_labels():
+    x, y = blobs([2000, 2000], 0.3)
+    noisy, model = flip_labels(y, 0.3), nn.Linear(4, 2)
+    model.load_state_dict({"weight": torch.eye(2, 4), "bias": torch.zeros(2)})
+    options = {"require": "recall[1]>=0.9", "epochs": 1, "optimizer": partial(adam, lr=0)}
+    data, validation = blobs([5, 5]), (x, noisy.labels)
+    assert train(model, data, validation=validation, noise=noisy.transition, **options).rules[0].met
+    with pytest.warns(SteadfitWarning, match="missed"):
+        attacked = train(model, data, validation=(x, y), threat=Threat(math.inf, 1), **options)
+    assert attacked.rules[0].value == pytest.approx(0.5, abs=0.07)  # Half are within reach.
 
 
 def test_balancing_lifts_the_rare_class_and_csst_follows_its_rule():
@@ -311,8 +359,11 @@ def test_a_run_that_diverges_keeps_its_best_epoch():
         seen.append(weights(model))
         model.weight.fill_(math.inf)
 
-    with pytest.warns(SteadfitWarning, match="not finite|best earlier epoch is kept"):
+    with pytest.warns(SteadfitWarning, match="not finite|best earlier epoch is kept") as caught:
         result = train(model, data, validation=data, callback=spoil)
+    skipped, kept = (str(warning.message) for warning in caught)
+    assert "not finite" in skipped
+    assert not re.search("SAM|rho", skipped + kept)
     assert len(result.history) == 2
     assert weights(model).equal(seen[0])
 

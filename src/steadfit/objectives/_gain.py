@@ -77,11 +77,19 @@ def selmix_gain(
     return pair_gains(direction, prototypes, prototypes @ weight.T + bias)
 
 
-def logit_gradient(goal: Goal, confusion: Tensor, parts: Tensor, rules: Tensor) -> Tensor:
-    """D: the Lagrangian's gradient in the logits whose softmax, row by row, gives `confusion`."""
+def logit_gradient(
+    goal: Goal, confusion: Tensor, parts: Tensor, rules: Tensor, *, least_recall: float = 0
+) -> Tensor:
+    """D: the Lagrangian's gradient in the logits whose softmax, row by row, gives `confusion`.
+
+    A row of D shrinks with its class's recall, so a class that falls behind is trained on less and
+    falls further. Against that, D is taken where each recall is raised to `least_recall`.
+    """
     confusion = shares(confusion)
-    prior, dead = confusion.sum(1, keepdim=True), confusion.diagonal() == 0
-    confusion = confusion.lerp(prior.flatten().diag(), _DEAD_RECALL * dead[:, None].to(prior))
+    prior = confusion.sum(1, keepdim=True)
+    recall = ratio(confusion.diagonal()[:, None], prior)
+    floor = (_DEAD_RECALL * (recall == 0).to(prior)).clamp_min(least_recall)
+    confusion = confusion.lerp(prior.flatten().diag(), ratio(floor - recall, 1 - recall).relu())
     gradient = lagrangian_gradient(goal, confusion, parts, rules)
     centred = gradient - ratio((confusion * gradient).sum(1, keepdim=True), prior)
     return confusion * centred / (1 + (rules.max() if len(rules) else 0))

@@ -84,10 +84,10 @@ class Multipliers(nn.Module):
         self.register_buffer("log_parts", prior.new_zeros(len(goal.parts(perfect))))
         self.register_buffer("rules", prior.new_zeros(len(goal.slack(perfect))))
 
-    def update(self, confusion: Tensor) -> None:
-        """Take one step on a validation confusion matrix, and refresh `gain`."""
+    def update(self, confusion: Tensor, headroom: Tensor | float = 0) -> None:
+        """Refresh `gain` after one step on a validation matrix, aiming `headroom` above floors."""
         confusion = confusion.cpu().double()
-        parts, slack = self.goal.parts(confusion), self.goal.slack(confusion)
+        parts, slack = self.goal.parts(confusion), self.goal.slack(confusion) - headroom
         self.log_parts -= self.rate * parts.nan_to_num(posinf=1).float().to(self.gain)
         self.rules.sub_(self.rate * slack.float().to(self.gain)).clamp_(min=0)
         weights, rules = self.log_parts.softmax(0).cpu().double(), self.rules.cpu().double()

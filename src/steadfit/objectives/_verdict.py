@@ -1,5 +1,6 @@
-"""How a model did on a set of rows: its score and each rule, with intervals."""
+"""How a model did by its rules on a set of rows."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfit._errors import SteadfitWarning
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._interval import interval
 from steadfit.objectives._metrics import shares
@@ -48,3 +50,14 @@ def verdicts(
         Verdict(rule, margin >= 0, value, margin, (lowest, highest))
         for rule, (value, margin, lowest, highest) in zip(goal.rules, figures, strict=True)
     )
+
+
+def warn_if_missed(rules: tuple[Verdict, ...], advice: str, *, stacklevel: int) -> None:
+    """Warn of each rule that unseen rows did not show to be met."""
+    if missed := "; ".join(str(verdict) for verdict in rules if not verdict.met):
+        warnings.warn(f"On unseen rows, {missed}. {advice}", SteadfitWarning, stacklevel + 1)
+
+
+def shortfall(goal: Goal, confusion: Tensor, headroom: Tensor) -> Tensor:
+    """Sum up what the constraints lack of standing `headroom` above their floors."""
+    return (headroom - goal.slack(confusion) - 1e-12).clamp_min(0).sum(-1)

@@ -24,6 +24,7 @@ def identity(peers: Peers, data: Rows, settings: Settings, world: World) -> dict
     options = {field.name: getattr(settings, field.name) for field in fields(settings)} | {
         "model": f"{len(shapes)} tensors ({_digest(shapes)})",
         "data": data,
+        "classes": settings.classes and [str(name) for name in settings.classes],
         "optimizer": f"{type(optimizer).__name__} at rate {rates}",
         "scheduler": settings.scheduler and f"a schedule over {settings.epochs} epochs",
         "precision": world.precision,

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit._progress import task
+from steadfit.objectives._verdict import Verdict, warn_if_missed
 from steadfit.teaching import Selector
 from steadfit.training._checkpoint import Checkpoint, check_storable
 from steadfit.training._criterion import Criterion
 from steadfit.training._data import Rows, even_batches
 from steadfit.training._fixmatch import FixMatch, Guesser
 from steadfit.training._identity import identity
-from steadfit.training._judge import Judge, warn_of_missed_rules
-from steadfit.training._learner import Learner
+from steadfit.training._judge import Judge
+from steadfit.training._learner import Learner, own_warning_of_skips
 from steadfit.training._noise import Noise, find_noise
 from steadfit.training._peers import Peers
 from steadfit.training._preflight import preflight
@@ -64,8 +65,10 @@ class Run:
         self.step = Step(
             peers, self.learners, self.criterion, selector, self.guesser, data, settings, world
         )
-        transition = self.noise.transition if settings.corrects_validation else None
-        self.judge = Judge(self.goal, transition, settings, world)
+        self.judge: Judge | None = None
+        if settings.validation is not None:
+            transition = self.noise.transition if settings.corrects_validation else None
+            self.judge = Judge(self.goal, settings.validation, transition, settings, world)
         self.record = Record(data, len(counts))
         self.average, self.best = Average(peers, settings.average), Best(peers)
 
@@ -88,7 +91,8 @@ class Run:
     def finish(self, description: str = "Training") -> Trained:
         """Train the remaining epochs, and leave the best weights in the networks."""
         settings, history = self.settings, self.record.history
-        with task(description, (settings.epochs - len(history)) * self.n_steps) as self.advance:
+        steps_left = (settings.epochs - len(history)) * self.n_steps
+        with task(description, steps_left) as self.advance, own_warning_of_skips():
             while len(history) < settings.epochs and not self._out_of_patience():
                 entry, kept = self._train_epoch(len(history))
                 if self._diverged(entry):
@@ -105,15 +109,13 @@ class Run:
             self.best.epochs = [len(history) - 1] * self.peers.count
         else:
             self.best.apply()
-            nearest = min(zip(self.best.merits, self.best.epochs, strict=True))
-            if nearest[0][0] < 0:
-                warn_of_missed_rules(history[nearest[1]])
         self.world.agree(list(self.peers.buffers()))
         self.peers.eval().zero_grad()
         return Trained(
             models=tuple(network.model for network in self.peers.networks),
             history=history,
             best_epochs=tuple(self.best.epochs),
+            rules=self._judge_rules(),
             suspicion=self.record.suspicion,
             transition=self.noise.transition,
             noise_rate=self.noise.rate,
@@ -142,15 +144,25 @@ class Run:
         return self.record.add(order, steps, rate)
 
     def _validate(self, entry: dict[str, Any]) -> None:
-        if self.settings.validation is None:
+        if self.judge is None:
             return
-        verdict = self.judge(self.peers, self.settings.validation)
-        entry |= verdict.summary(self.goal.rules)
-        self.best.offer(verdict.merits(together=self.settings.teaching_each_other), entry["epoch"])
+        marks = self.judge(self.peers)
+        entry |= marks.summary(self.goal.rules)
+        self.best.offer(marks.merits(together=self.settings.teaching_each_other), entry["epoch"])
         if self.criterion.multipliers is not None:
-            self.criterion.multipliers.update(verdict.confusion)
+            self.criterion.multipliers.update(marks.confusion, self.judge.headroom)
         for learner in self.learners:
-            learner.after_validation(verdict.scores)
+            learner.after_validation(marks.scores)
+
+    def _judge_rules(self) -> tuple[Verdict, ...]:
+        rules = () if self.judge is None else self.judge.rules(self.peers)
+        towards = "" if self.settings.balance == "csst" else "train with balance='csst', "
+        advice = (
+            f"The epoch nearest to the rules was kept. To come nearer, {towards}fine-tune with "
+            "steadfit.selmix or add rows."
+        )
+        warn_if_missed(rules, advice, stacklevel=4)
+        return rules
 
     def _out_of_patience(self) -> bool:
         patience = self.settings.patience

@@ -22,7 +22,7 @@ _PILOT_PATIENCE = 3
 _MOST_FORGOTTEN = 0.9
 _NOT_IN_PILOTS = (
     *("objective", "require", "noise", "teaching", "threat", "unlabelled", "fixmatch", "balance"),
-    *("loss", "checkpoint", "callback"),
+    *("test", "loss", "checkpoint", "callback"),
 )
 
 # Trains fresh copies of the networks on some rows, and gives their logits for others.

@@ -35,11 +35,19 @@ def preflight(peers: Peers, data: Rows, settings: Settings, world: World) -> tup
         raise InputError("balance='csst' needs one class a row. Pass targets.argmax(-1).")
 
     counts, objective = _counts(data, n_classes), settings.objective or "balanced_accuracy"
+    classes = range(n_classes) if settings.classes is None else settings.classes
+    if len(classes) != n_classes:
+        raise InputError(
+            f"The model has {n_classes} outputs, but there are {len(classes)} class names. Give "
+            "one for each output."
+        )
     if settings.validation is None:
-        return counts, bind_goal(objective, None, range(n_classes), counts)
+        return counts, bind_goal(objective, None, classes, counts)
+    if settings.test is not None:
+        settings.test.check_classes(n_classes, "test")
     settings.validation.check_classes(n_classes, "validation")
     held_out = _counts(settings.validation, n_classes)
-    goal = bind_goal(objective, settings.require, range(n_classes), counts, prior=held_out)
+    goal = bind_goal(objective, settings.require, classes, counts, prior=held_out)
     if settings.score is None:
         _check_represented(goal, counts, held_out, steers=settings.balance == "csst")
     return counts, goal
@@ -103,7 +111,7 @@ def _check_attackable(peers: Peers, inputs: object) -> None:
 
 
 def _check_represented(goal: Goal, counts: Tensor, held_out: Tensor, *, steers: bool) -> None:
-    absent = ((held_out == 0) & (counts > 0)).nonzero().flatten().tolist()
+    absent = [goal.classes[index] for index in ((held_out == 0) & (counts > 0)).nonzero()[:, 0]]
     problem = f"validation has no rows of the classes {listing(absent)}"
     if goal.margins(held_out.diag()).isnan().any() or (absent and steers):
         raise InputError(f"{problem}, which the rules or CSST need. Split the rows by class.")

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from steadfit.objectives._verdict import Verdict
 from steadfit.training._data import Reader, Rows, labels_of
 from steadfit.training._peers import Peers
 from steadfit.training._world import World
@@ -21,9 +22,11 @@ class Trained:
         history: One dict an epoch, ready for `pandas.DataFrame`. Always "epoch", "lr" and "loss",
             the mean over all clean training rows. With teaching, the share of rows "kept" and
             "kept_by_class". With validation, the mean "score" and each peer's "scores"; with
-            rules, their "margins", which are negative where missed.
+            rules, their validation "margins", which are negative where missed.
         best_epochs: For each peer, the epoch whose weights it ends with, counted from 0. Peers
             that teach each other share one. Without validation it is the last.
+        rules: For each rule: `rule`, `met`, `value`, `margin` and the 90% `interval` of the value.
+            They judge the peers' mean probabilities on rows that had no part in the run.
         suspicion: For each training row, how badly its label was fitted, from 0 to 1: one minus
             `exp(-loss)`, averaged over peers and epochs. Under cross-entropy that is one minus the
             probability of the given label. It ranks rows; it is no probability of a wrong label.
@@ -36,6 +39,7 @@ class Trained:
     models: tuple[nn.Module, ...] = field(repr=False)
     history: list[dict[str, Any]] = field(repr=False)
     best_epochs: tuple[int, ...]
+    rules: tuple[Verdict, ...]
     suspicion: Tensor = field(repr=False)
     transition: Tensor | None = field(repr=False)
     noise_rate: float | None

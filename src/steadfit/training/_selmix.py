@@ -17,15 +17,13 @@ from steadfit.objectives._gain import Policy
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._multipliers import check_differentiable
 from steadfit.objectives._specs import Objective, Require
-from steadfit.objectives._verdict import Verdict, verdicts
+from steadfit.objectives._verdict import Verdict, verdicts, warn_if_missed
 from steadfit.training._augment import as_augment
 from steadfit.training._data import Reader
-from steadfit.training._selmix_labels import Labelled, read_validation
+from steadfit.training._labelled import Labelled, read_validation
 from steadfit.training._selmix_network import SplitNetwork
 from steadfit.training._selmix_rounds import Rounds
 from steadfit.training._world import World, join_world
-
-_SET_ASIDE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +159,7 @@ def selmix(
         if test is not None:
             judging = Labelled.unchecked(rows["test"], n_classes, None)
         elif goal.require:
-            steering, judging = steering.split(_SET_ASIDE)
+            steering, judging = steering.set_aside(seed)
         before = judging.counts(network.logits(judging.rows).argmax(1))
 
         partners = None if unlabelled is None else read.unlabelled(unlabelled, "unlabelled")
@@ -173,12 +171,7 @@ def selmix(
         after = judging.counts(network.logits(judging.rows).argmax(1))
         start, score = (goal.score(judging.confusion(counts)).item() for counts in (before, after))
         rules = verdicts(goal, after, judging.confusion)
-    if missed := [str(verdict) for verdict in rules if not verdict.met]:
-        warnings.warn(
-            f"The round nearest to the rules was kept. On unseen rows, {'; '.join(missed)}.",
-            SteadfitWarning,
-            stacklevel=2,
-        )
+    warn_if_missed(rules, "The round nearest to the rules was kept.", stacklevel=2)
     return FineTuned(
         objective=goal.name,
         start=start,

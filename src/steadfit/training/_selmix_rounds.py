@@ -11,16 +11,18 @@ from torch.nn.functional import cross_entropy, pad
 from steadfit._progress import task
 from steadfit.objectives._gain import LEAST_MIX, Policy, logit_gradient, pair_chances, pair_gains
 from steadfit.objectives._goal import Goal
-from steadfit.objectives._metrics import ratio, soft_targets
+from steadfit.objectives._metrics import balanced_accuracy, ratio, soft_targets
 from steadfit.objectives._multipliers import instant_multipliers
+from steadfit.objectives._verdict import shortfall
 from steadfit.training._augment import Augment
 from steadfit.training._data import Rows
+from steadfit.training._labelled import Labelled
 from steadfit.training._peers import Peers
-from steadfit.training._selmix_labels import Labelled
 from steadfit.training._selmix_network import SplitNetwork
 from steadfit.training._weights import Best
 
 _LOGIT_STEP = 1.0  # By default, how far a full step on one row moves that row's own logit.
+_LEAST_RECALL = 1 / 3  # Of the mean recall: a class below it has the gain that it would have there.
 
 
 @dataclass
@@ -41,9 +43,7 @@ class Rounds:
         # Training rows are run through the model beforehand only if their labels are in doubt.
         self.pools = self.data.membership(lambda: logits(self.data.rows))
         self.members = self.validation.membership(lambda: logits(self.validation.rows))
-        self.headroom = self.goal.headroom(
-            self.validation.targets[self.validation.rows.active].sum(0)
-        )
+        self.headroom = self.validation.headroom(self.goal)
 
     def default_rate(self) -> float:
         """A step on features f moves their logits by lr (|f|^2 + 1), so the rate undoes that."""
@@ -76,7 +76,7 @@ class Rounds:
 
     def _merit(self, confusion: Tensor, score: float) -> tuple[float, float]:
         """Rank by the shortfall on the rules, with half their headroom, and then by the score."""
-        lack = (self.headroom / 2 - self.goal.slack(confusion) - 1e-12).clamp_min(0).sum()
+        lack = shortfall(self.goal, confusion, self.headroom / 2)
         return -lack.item(), -math.inf if math.isnan(score) else score
 
     def _gain(self, confusion: Tensor) -> Tensor:
@@ -87,7 +87,9 @@ class Rounds:
         if self.network.layer.bias is not None:  # The weight of a feature that is always 1.
             prototypes = pad(prototypes, (0, 1), value=1)
         multipliers = instant_multipliers(self.goal, confusion, headroom=self.headroom)
-        return pair_gains(logit_gradient(self.goal, confusion, *multipliers), prototypes, logits)
+        least = _LEAST_RECALL * balanced_accuracy(confusion).item()
+        direction = logit_gradient(self.goal, confusion, *multipliers, least_recall=least)
+        return pair_gains(direction, prototypes, logits)
 
     def _train(
         self,
@@ -97,9 +99,7 @@ class Rounds:
     ) -> None:
         """Take a round's steps on rows of class i mixed with rows of class j, labelled i."""
         partners, partner_pools = self.data.rows, self.pools
-        if (
-            self.unlabelled is not None
-        ):  # A wrong guess picks a poor partner, but is never a target.
+        if self.unlabelled is not None:  # A wrong guess is a poor partner, but never a target.
             guesses = self.network.logits(self.unlabelled).argmax(1)
             partners, partner_pools = self.unlabelled, soft_targets(guesses, len(gain))
         possible = self.pools.any(0)[:, None] & partner_pools.any(0)

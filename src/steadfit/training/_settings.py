@@ -46,6 +46,8 @@ class Settings:
     trusted_validation: bool
     objective: Objective | None
     require: Require
+    classes: tuple[Any, ...] | None
+    test: Rows | None
     score: Score | None
     noise: Any
     teaching: Teaching | None
@@ -138,6 +140,10 @@ class Settings:
                 self.score is not None and (judged or self.balance == "csst"),
                 "score takes the place of objective and require, which also steer balance='csst'. "
                 "Pass one or the other.",
+            ),
+            (
+                self.test is not None and not self.require,
+                "test is for judging rules. Pass them as require=, or leave it out.",
             ),
             (
                 self.loss is not None and self.balance is not None,

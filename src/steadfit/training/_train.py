@@ -1,6 +1,6 @@
 """The front door of the training loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,8 @@ def train(
     trusted_validation: bool = False,
     objective: Objective | None = None,
     require: Require = None,
+    classes: Iterable[Any] | None = None,
+    test: Any = None,
     score: Score | None = None,
     noise: Any = None,
     teaching: Teaching | None = None,
@@ -85,8 +87,11 @@ def train(
         objective: What the best epoch is best at, such as "min_recall", or a function of the
             confusion matrix. By default "balanced_accuracy".
         require: Rules such as "recall[2]>=0.9". An epoch that meets them beats any that does not.
-        score: In place of those two: "loss" for the lowest validation loss, or a function of one
-            peer's logits and the targets, both on the CPU, for which higher is better.
+        classes: A name for each output, to be used in rules and objectives; by default its index.
+        test: Rows, with right labels, on which the rules are judged. Without them, a quarter of the
+            validation rows is set aside for that.
+        score: In place of objective and require: "loss" for the lowest validation loss, or a
+            function of one peer's logits and the targets, both on the CPU; higher is better.
         noise: The share of wrong labels, a matrix T[true, given], or "auto" to estimate the matrix
             from three short extra runs. It gives `teaching` its forget rate, from a matrix one per
             class where the classes differ in size or noise.
@@ -141,6 +146,8 @@ def train(
             trusted_validation=trusted_validation,
             objective=objective,
             require=require,
+            classes=None if classes is None else tuple(classes),
+            test=None if test is None else read.labelled(test, "test"),
             score=score,
             noise=noise,
             teaching=teaching,

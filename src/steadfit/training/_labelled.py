@@ -1,4 +1,4 @@
-"""What SelMix believes about the true classes of rows whose labels may be wrong."""
+"""Rows whose labels may be wrong: their likely true classes, and counting predictions on them."""
 
 import math
 import warnings
@@ -15,8 +15,11 @@ from steadfit._errors import InputError, SteadfitWarning
 from steadfit.noise import corrected_confusion, estimate_noise
 from steadfit.noise._transition import as_transition
 from steadfit.objectives import confusion_matrix
+from steadfit.objectives._goal import Goal
 from steadfit.objectives._metrics import shares, soft_targets
 from steadfit.training._data import Rows, labels_of
+
+_SET_ASIDE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +62,17 @@ class Labelled:
     def subset(self, rows: Tensor) -> "Labelled":
         return Labelled(self.rows.subset(rows), self.n_classes, self.transition, self.checked[rows])
 
-    def split(self, share: float) -> tuple["Labelled", "Labelled"]:
-        """Draw a share of each class, rounded down; give the rest first and then that share."""
+    def headroom(self, goal: Goal) -> Tensor:
+        """How far above its floor to aim each constraint, when these rows steer."""
+        return goal.headroom(self.targets[self.rows.active].sum(0))
+
+    def set_aside(self, seed: int) -> tuple["Labelled", "Labelled"]:
+        """Give the rows to steer by, and a quarter of each class, rounded down, to judge on."""
         order, labels = self.rows.active, labels_of(self.targets)
-        order = order[torch.randperm(len(order))]
+        order = order[torch.randperm(len(order), generator=torch.Generator().manual_seed(seed))]
         by_class = [order[labels[order] == label] for label in range(self.n_classes)]
-        drawn, rest = zip(*(r.tensor_split([int(share * len(r))]) for r in by_class), strict=True)
+        cut = (rows.tensor_split([int(_SET_ASIDE * len(rows))]) for rows in by_class)
+        drawn, rest = zip(*cut, strict=True)
         if not any(map(len, drawn)):
             raise InputError(
                 f"The {len(order)} validation rows are too few to set some aside for judging the "
@@ -76,10 +84,8 @@ class Labelled:
         """Each row's weight, spread over its likely true classes; shape `(rows, classes)`."""
         if self.transition is None:
             return self.targets * self.weights[:, None]
-        given, known = (
-            labels_of(self.rows.targets),
-            {"weights": self.weights, "checked": self.checked},
-        )
+        given = labels_of(self.rows.targets)
+        known = {"weights": self.weights, "checked": self.checked}
         posterior = estimate_noise(logits(), given, noise=self.transition, **known).posterior
         return posterior * self.weights[:, None]
 
