@@ -3,7 +3,6 @@
 import io
 import json
 import sys
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,23 +14,7 @@ from rich.text import Text
 
 from steadfit._errors import InputError
 from steadfit._files import atomic_file, check_writable
-
-_DIRECTION_MARKS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
-
-
-def inert(text: object) -> str:
-    r"""Spell out the characters that would steer a terminal.
-
-    Examples:
-        >>> inert("a\x1b[31m")
-        'a\\x1b[31m'
-    """
-    return "".join(
-        ascii(char)[1:-1]
-        if unicodedata.category(char) == "Cc" or char in _DIRECTION_MARKS
-        else char
-        for char in str(text)
-    )
+from steadfit.report._inert import inert
 
 
 def tell(*notes: str) -> None:

@@ -1,6 +1,5 @@
 """report.html: one page that needs no other file, no network and no script."""
 
-import re
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -10,11 +9,11 @@ from steadfit.pipeline._fitted import Fitted
 from steadfit.report import _numbers as numbers
 from steadfit.report import _words as words
 from steadfit.report._alternatives import compare_objectives
+from steadfit.report._inert import inert
 from steadfit.report._reproduce import reproduction
 
 _MOST_CLASSES_TABULATED = 15
 _LONGEST_NAME = 80
-_UNSEEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def render(fitted: Fitted) -> bytes:
@@ -53,8 +52,7 @@ def render(fitted: Fitted) -> bytes:
         comparison=compare_objectives(fitted) if fitted.rows else None,
         steps=reproduction(goal, findings),
     )
-    # Control characters and direction marks are spelt out, or a label could reorder the page.
-    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], page).encode()
+    return inert(page, keep="\t\n\r").encode()
 
 
 def _plots(
