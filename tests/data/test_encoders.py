@@ -1,6 +1,7 @@
 """These download all-MiniLM-L6-v2 and dinov2-small, about 90 MB each, on first use."""
 
 import json
+import os
 import re
 import shutil
 
@@ -83,17 +84,24 @@ def test_tuned_weights_reload_and_leave_the_frozen_encoder_alone(features, tmp_p
     np.testing.assert_allclose(features.transform(FRAME).embeddings, before.detach(), atol=1e-5)
 
 
-def test_a_local_folder_needs_no_network_and_may_not_change(features, local, monkeypatch):
+def test_a_local_folder_needs_no_network_and_may_move_but_not_change(features, local, monkeypatch):
     expected = features.transform(FRAME).embeddings
     monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("used the network"))
     offline = fit_features(FRAME, encoder=str(local))
     np.testing.assert_allclose(offline.transform(FRAME).embeddings, expected, atol=1e-5)
+    moved = shutil.copytree(local, local.with_name("moved"))
     (local / "config.json").write_text("{}")
     with pytest.raises(InputError, match="has changed"):
         load_encoder(offline.encoders["text"])
     shutil.rmtree(local)
-    with pytest.raises(InputError, match="does not exist"):
+    with pytest.raises(InputError, match=r"does not exist\. Set STEADFIT_ENCODERS"):
         load_encoder(offline.encoders["text"])
+    monkeypatch.setenv("STEADFIT_ENCODERS", str(moved / "1_Pooling"))
+    with pytest.raises(InputError, match="no exact copy"):
+        load_encoder(offline.encoders["text"])
+    monkeypatch.setenv("STEADFIT_ENCODERS", str(moved), prepend=os.pathsep)
+    encoder = load_encoder(offline.encoders["text"])
+    np.testing.assert_allclose(encoder(encoder.preprocess(TEXTS)).detach(), expected[:4], atol=1e-5)
 
 
 def test_code_in_an_encoder_folder_is_not_run(local, tmp_path):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
@@ -15,6 +16,7 @@ from PIL import Image
 from steadfit.data import _limits
 from steadfit.data._table import read_table
 
+FAR_CELL = Path(__file__).with_name("fixtures") / "far-cell.ods"
 CAPPED = """
 import json, resource, sys
 import PIL.Image, pyarrow.parquet
@@ -67,6 +69,7 @@ def test_oversized_input_is_refused_within_a_memory_cap(write):
         "cell.csv": ("a,b\n1,2\n3," + "x" * 1_100_000, "Row 3 has a cell of over"),
         "cell.jsonl": (json.dumps({"a": "x" * 1_100_000}), "Row 1 has a cell of over"),
         "far.xlsx": (saved(far_cell), "1,000,000 rows and 16,384 columns"),
+        "far.ods": (FAR_CELL.read_bytes(), "90,009 rows and 1,001 columns"),
         "repeats.parquet": (saved(repeated_text), "unpacks to over"),
         "huge.png": (saved(lambda out: Image.new("1", (10_000,) * 2).save(out, "PNG")), "pixels"),
     }

@@ -8,6 +8,7 @@ import lzma
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -51,6 +52,7 @@ def workbook(**sheets):
     return output.getvalue()
 
 
+FIXTURES = Path(__file__).with_name("fixtures")  # "workbook" below, saved by xlwt and by odfpy.
 SHEET = [list(RECORDS[0]), *(list(record.values()) for record in RECORDS)]
 SAME = {
     "clean": (CLEAN, None),
@@ -81,6 +83,8 @@ SAME = {
     "json array": (json.dumps(RECORDS, indent=2), None),
     "parquet": (pd.DataFrame(RECORDS, index=[9, 3, 4, 1, 0]).to_parquet(), None),
     "workbook": (workbook(about=[["Notes"]], data=[["Sales"], [], *SHEET]), "--sheet"),
+    "old workbook": ((FIXTURES / "sales.xls").read_bytes(), "--sheet"),
+    "opendocument": ((FIXTURES / "sales.ods").read_bytes(), "--sheet"),
 }
 
 
@@ -195,6 +199,7 @@ def test_nested_values_become_columns(write):
     ("content", "message"),
     [
         ("", "no rows"),
+        (zipped(**{"content.xml": "<a><b>"}), "damaged"),
         (HEADER, "no rows"),
         (CLEAN + "6,Bonn,a,b\n", "Row 7 has 4 cells"),
         (CLEAN + '6,"Bonn,a,b\n', "Row 7 has a quote"),

@@ -1,6 +1,7 @@
 """Pretrained text and image encoders, as torch modules that can also be fine-tuned."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -141,7 +142,7 @@ def _loading(kind: str, name: str) -> Iterator[None]:
 
 def _folder_digest(folder: Path) -> str:
     if not folder.is_dir():
-        raise InputError(f"The encoder folder {folder} does not exist. Put the encoder there.")
+        raise InputError(f"The encoder folder {folder} does not exist. Check the path.")
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):
         if path.suffix in (".safetensors", ".json", ".txt", ".model") and path.is_file():
@@ -150,16 +151,28 @@ def _folder_digest(folder: Path) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
+def _find_folder(recorded: str, digest: str) -> str:
+    """Find an encoder by its digest: where it was at the fit, or where the user says it is now."""
+    elsewhere = filter(None, os.environ.get("STEADFIT_ENCODERS", "").split(os.pathsep))
+    places = [recorded, *map(os.path.expanduser, elsewhere)]
+    present = [place for place in places if os.path.isdir(place)]
+    for place in present:
+        if _folder_digest(Path(place)) == digest:
+            return place
+    fault = "has changed since the model was fitted" if recorded in present else "does not exist"
+    others = ", and STEADFIT_ENCODERS names no exact copy of it" if places[1:] else ""
+    raise InputError(
+        f"The encoder folder {recorded} {fault}{others}. Set STEADFIT_ENCODERS to the folder of "
+        "a copy, or fit the model again."
+    )
+
+
 def _build(kind: str, name: str, revision: str) -> Encoder:
-    local = revision.startswith("sha256:")
+    build = _TextEncoder if kind == "text" else _ImageEncoder
     with task(f"Loading {name}"), _loading(kind, name):
-        if local and _folder_digest(Path(name)) != revision:
-            raise InputError(
-                f"The encoder in {name} has changed since the model was fitted. "
-                "Restore it, or fit the model again."
-            )
-        build = _TextEncoder if kind == "text" else _ImageEncoder
-        return build(name, None if local else revision).eval()
+        if revision.startswith("sha256:"):
+            return build(_find_folder(name, revision), None).eval()
+        return build(name, revision).eval()
 
 
 @lru_cache(maxsize=2)

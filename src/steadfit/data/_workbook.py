@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Collection, Iterator
 from typing import IO, Any
+from xml.parsers import expat
 
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -47,20 +48,57 @@ def _check_extent(stream: IO[bytes]) -> None:
     """A sheet is loaded as a full rectangle, so one far-off cell could fill the memory."""
     with zipfile.ZipFile(stream) as archive:
         for name in archive.namelist():
-            if "worksheets/" not in name:
-                continue
-            height, width, tail = 0, 0, b""
-            with archive.open(name) as sheet:
-                while block := sheet.read(2**20):
-                    places = _FILLED_CELL.findall(tail + block)
-                    height = max([height, *(int(row) for _, row in places)])
-                    width = max([width, *map(_column_number, {column for column, _ in places})])
-                    tail = block[-200:]
-            if height * width > _limits.MAX_SHEET_CELLS:
-                raise InputError(
-                    f"A sheet spans {height:,} rows and {width:,} columns; the limit is "
-                    f"{_limits.MAX_SHEET_CELLS:,} cells. Delete stray cells, or save it as CSV."
-                )
+            if "worksheets/" in name or name == "content.xml":
+                with archive.open(name) as part:
+                    (_OpenDocumentExtent().check if name == "content.xml" else _check_excel)(part)
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > _limits.MAX_SHEET_CELLS:
+        raise InputError(
+            f"A sheet spans {height:,} rows and {width:,} columns; the limit is "
+            f"{_limits.MAX_SHEET_CELLS:,} cells. Delete stray cells, or save it as CSV."
+        )
+
+
+def _check_excel(sheet: IO[bytes]) -> None:
+    height, width, tail = 0, 0, b""
+    while block := sheet.read(2**20):
+        places = _FILLED_CELL.findall(tail + block)
+        height = max([height, *(int(row) for _, row in places)])
+        width = max([width, *map(_column_number, {column for column, _ in places})])
+        tail = block[-200:]
+    _check_size(height, width)
+
+
+class _OpenDocumentExtent:
+    """OpenDocument gives no cell its place, which follows from the repeats of those before it."""
+
+    row = column = width = 0
+
+    def check(self, content: IO[bytes]) -> None:
+        parser = expat.ParserCreate()
+        parser.StartElementHandler = self._enter
+        try:
+            parser.ParseFile(content)
+        except expat.ExpatError as error:
+            raise InputError(f"The workbook is damaged ({error}). Save it again.") from None
+
+    def _enter(self, tag: str, attributes: dict[str, str]) -> None:
+        if tag == "table:table":
+            self.row = self.width = 0
+        elif tag == "table:table-row":
+            self.row, self.column = self.row + _repeats(attributes, "rows"), 0
+        elif tag in ("table:table-cell", "table:covered-table-cell"):
+            self.column += _repeats(attributes, "columns")
+            if any(name.startswith("office:") for name in attributes):  # A value or its type.
+                self.width = max(self.width, self.column)
+                _check_size(self.row, self.width)
+
+
+def _repeats(attributes: dict[str, str], what: str) -> int:
+    count = attributes.get(f"table:number-{what}-repeated", "")
+    return int(count[:20]) if count.isdecimal() else 1
 
 
 def _column_number(letters: bytes) -> int:
