@@ -29,8 +29,7 @@ _COMMANDS: list[Callable[..., None]] = [fit, predict, evaluate, retune, audit, d
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and give its exit code."""
+def _app() -> App:
     app = App(
         name="steadfit",
         help=steadfit.__doc__,
@@ -40,6 +39,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     for order, command in enumerate(_COMMANDS):
         app.command(command, sort_key=order)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and give its exit code."""
+    app = _app()
     try:
         with _plain_warnings(), _stopping_cleanly():
             command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
