@@ -9,9 +9,10 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load
+from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load, train
 from steadfit.data._encoders import load_encoder
 from steadfit.pipeline import _course, _selmix_step
+from steadfit.pipeline._average import average
 from steadfit.pipeline._course import Course, Sizes, split_rows
 from steadfit.pipeline._recipe import Recipe
 from steadfit.pipeline._task import prepare
@@ -51,7 +52,7 @@ def course_of(frame, labels, **options):
     task = prepare(frame, labels, Recipe(mode="network", effort="quick", **options))
     encoded, counts = task.features.transform(frame), task.given.bincount().double()
     scale, exact = Standardiser.fit(encoded, with_ngrams=False), torch.eye(len(counts)).double()
-    return Course(task, split_rows(task), scale, scale(encoded), exact, counts / counts.sum())
+    return Course(task, split_rows(task)[0], scale, scale(encoded), exact, counts / counts.sum())
 
 
 @pytest.fixture(scope="module")
@@ -132,10 +133,62 @@ def test_no_held_out_row_is_trained_on_or_chooses_anything(monkeypatch):
 def test_groups_stay_in_one_part_and_tiny_classes_in_training():
     frame, true = table(300)
     true[:2], groups = 3, np.arange(300) // 5
-    parts = split_rows(prepare(frame, true, Recipe(), groups=groups))[:3]
+    parts = split_rows(prepare(frame, true, Recipe(), groups=groups))[0][:3]
     assert sorted(torch.cat(parts).tolist()) == list(range(300))
     assert sum(len(set(groups[part])) for part in parts) == 60
     assert {0, 1} <= set(parts[0].tolist())
+
+
+@pytest.mark.parametrize(("n_rows", "turns"), [(300, 5), (5000, 2), (10_000, 1)])
+def test_parts_are_held_out_in_turn_until_they_hold_enough_rows(n_rows, turns):
+    splits = split_rows(prepare(*table(n_rows), Recipe()), in_turns=True)
+    held = torch.cat([split.held for split in splits]).tolist()
+    assert len(splits) == turns
+    assert len(set(held)) == len(held) == turns * n_rows // 5
+    for split in splits:
+        assert sorted(torch.cat(split[:3]).tolist()) == list(range(n_rows))
+
+
+def test_on_few_rows_each_is_predicted_by_the_network_that_never_saw_it(monkeypatch, tmp_path):
+    """Random labels can be memorised, and a network that had seen them would give that away."""
+    rng = np.random.default_rng(0)
+    frame, labels = pd.DataFrame(rng.normal(size=(150, 40))).add_prefix("x"), np.arange(150) % 2
+    monkeypatch.setitem(_course._SIZES, "quick", Sizes(32, 20, (), (1,), 1, 2, held_rows=150))
+    last = {"validation": None, "score": None, "patience": None}  # No stopping before it memorises.
+    monkeypatch.setattr(_course, "train", lambda *given, **options: train(*given, **options | last))
+    fitted = classifier(noise=0).fit(frame, labels)
+    rows = fitted._fitted.rows
+    assert len(rows.held_out.given) == 150
+    assert (rows.stages["plain network"] == rows.held_out.given).double().mean() < 0.65
+    assert any("averages 5 such networks" in note for note in fitted.notes_)
+    fitted.save(tmp_path / "model")
+    assert np.array_equal(
+        load(tmp_path / "model").predict_proba(frame), fitted.predict_proba(frame)
+    )
+
+
+@pytest.mark.parametrize("bag", [(0, 0), (7, 3)])
+def test_an_average_of_networks_gives_their_mean_logits(bag):
+    torch.manual_seed(0)
+    edges = torch.tensor([[-1.0, 0, 1], [0, 0, 2]])
+    networks = [RowNetwork([4, 5, 6, 3], edges=edges, bag=bag, seed=seed) for seed in range(3)]
+    for network in networks:
+        torch.nn.init.normal_(network.bag)
+    rows = [torch.randn(9, 4), *((torch.randint(7, (9, 2)), torch.rand(9, 2)) if bag[0] else ())]
+    expected = sum(network(*rows) for network in networks) / 3
+    assert torch.allclose(average(networks)(*rows), expected, atol=1e-6)
+
+
+def test_calibration_does_not_silence_a_class_that_is_too_small_to_hold_out():
+    frame, true = table(1000)
+    true[:5] = 3
+    course = course_of(frame, true)
+    rows = course.split.held
+    logits = 3.0 * torch.eye(4).double()[true][rows]
+    noise, held = course.calibrate_logits(logits, rows, 5)
+    assert noise.bias[:3].min() <= noise.bias[3] <= noise.bias[:3].max()
+    expected = (noise.blend[0] * logits + noise.bias).softmax(1)
+    assert torch.allclose(held.probabilities.double(), expected, atol=1e-6)
 
 
 def test_selmix_is_kept_where_it_wins_and_only_there():

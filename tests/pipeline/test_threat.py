@@ -107,7 +107,7 @@ def test_training_against_the_threat_pays(linear, network):
 
 def test_the_figures_after_retuning_are_those_of_the_new_rule(linear, tmp_path):
     frame, labels = table(500)
-    held = split_rows(prepare(frame, labels, Recipe())).held.numpy()
+    held = split_rows(prepare(frame, labels, Recipe()))[0].held.numpy()
     linear.save(tmp_path / "model")
     loaded, found = load(tmp_path / "model"), []
     assert loaded._fitted.findings.robust == linear._fitted.findings.robust

@@ -39,6 +39,7 @@ class Sizes(NamedTuple):
         rates: Under a threat, the multiples of its usual learning rate that each optimiser tries.
         encoder_epochs: Passes over the rows when fine-tuning an encoder.
         attack_steps: Steps of PGD in adversarial training.
+        held_rows: With fewer held-out rows than this, more parts take their turn at being held out.
     """
 
     width: int
@@ -47,12 +48,13 @@ class Sizes(NamedTuple):
     rates: tuple[float, ...]
     encoder_epochs: int
     attack_steps: int
+    held_rows: int = 0
 
 
 _SIZES = {
     "quick": Sizes(128, 300, (0.2,), (1,), 1, 3),
-    "standard": Sizes(256, 1000, (0.1, 0.5), (0.5, 2), 3, 5),
-    "thorough": Sizes(384, 3000, (0.05, 0.2, 0.8), (0.3, 1, 3), 5, 10),
+    "standard": Sizes(256, 1000, (0.1, 0.5), (0.5, 2), 3, 5, 2000),
+    "thorough": Sizes(384, 3000, (0.05, 0.2, 0.8), (0.3, 1, 3), 5, 10, 5000),
 }
 
 
@@ -72,30 +74,41 @@ class Split(NamedTuple):
     related: np.ndarray
 
 
-def split_rows(task: Task) -> Split:
-    """Hold out a fifth of the rows and validate on a fifth of the rest; tenths if they are many."""
+def split_rows(task: Task, *, in_turns: bool = False) -> list[Split]:
+    """Hold out a fifth of the rows and validate on a fifth of the rest; tenths if they are many.
+
+    A rule tuned on a handful of rows a class does more harm than good. So `in_turns` adds splits
+    that hold out the other parts, until enough rows are held out or all have been.
+    """
     labels, related, seed = task.labels.numpy(), task.related, task.recipe.seed
     n_parts = 10 if len(labels) >= 50_000 else 5
 
-    def spare(rows: np.ndarray, fewest: int) -> np.ndarray:
+    def spare(rows: np.ndarray, fewest: int, part: int = 1) -> np.ndarray:
         """Mark one part, less the classes that have under `fewest` rows, or no others."""
         own, sets = labels[rows], related[rows]
-        marked = assign_folds(own, sets, n_parts, seed) == 1
+        marked = assign_folds(own, sets, n_parts, seed) == part
         needed = (np.bincount(labels)[own] < fewest) | ~np.isin(own, own[~marked])
         return marked & ~np.isin(sets, sets[needed])
 
+    def split(held: np.ndarray) -> Split:
+        rest = rows[~held]
+        checks = spare(rest, TINY_CLASS)
+        fit, check = (rest[~checks], rest[checks]) if checks.sum() >= TINY_CLASS else (rest, rest)
+        return Split(torch.tensor(fit), torch.tensor(check), torch.tensor(rows[held]), related)
+
     rows = np.arange(len(labels))
-    held = spare(rows, TINY_CLASS)
-    held = held if len(np.unique(labels[held])) > 1 else spare(rows, 0)
-    if held.sum() < 2:
+    fewest = TINY_CLASS if len(np.unique(labels[spare(rows, TINY_CLASS)])) > 1 else 0
+    parts = [spare(rows, fewest)]
+    if parts[0].sum() < 2:
         raise InputError(
             f"Network mode holds out a part of the rows, and these {len(rows):,} labelled rows are "
             "too few, or in too few groups, to spare any. Add some, or use --mode blend."
         )
-    rest = rows[~held]
-    checks = spare(rest, TINY_CLASS)
-    parts = (rest[~checks], rest[checks]) if checks.sum() >= TINY_CLASS else (rest, rest)
-    return Split(torch.tensor(parts[0]), torch.tensor(parts[1]), torch.tensor(rows[held]), related)
+    wanted = _SIZES[task.recipe.effort].held_rows if in_turns else 0
+    for part in (*range(2, n_parts), 0):
+        if np.sum(parts) < wanted:
+            parts.append(spare(rows, fewest, part))
+    return [split(held) for held in parts if held.any()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,10 +238,24 @@ class Course:
     def calibrate(
         self, tempered: RowNetwork, rows: Tensor, n_folds: int
     ) -> tuple[Calibration, HeldOut]:
-        """Fit the noise model to some rows, with T and the prior frozen."""
-        logits, folds = self.scores(tempered, rows)[None], self.folds(rows, n_folds)
+        """Fit the noise model to a network's logits for some rows."""
+        return self.calibrate_logits(self.scores(tempered, rows), rows, n_folds)
+
+    def calibrate_logits(
+        self, logits: Tensor, rows: Tensor, n_folds: int
+    ) -> tuple[Calibration, HeldOut]:
+        """Fit the noise model to the logits of some rows, with T and the prior frozen."""
+        logits, folds = logits[None], self.folds(rows, n_folds)
         noise, held = calibrate(self.task, logits, folds, rows=rows, transition=self.transition)
-        return noise, replace(held, prior=self.prior)
+        # A class that stayed in training is not rarer for that: give it the others' mean bias.
+        present = torch.isin(torch.arange(len(self.prior)), self.task.labels[rows])
+        shares = self.prior * present
+        lift = (shares @ noise.bias / shares.sum() - noise.bias) * ~present
+        probabilities, unseen = (
+            (each.log() + lift).softmax(1).float() for each in (held.probabilities, held.unseen)
+        )
+        held = replace(held, probabilities=probabilities, unseen=unseen, prior=self.prior)
+        return replace(noise, bias=noise.bias + lift), held
 
     @cached_property
     def _targets(self) -> tuple[Tensor, Tensor]:

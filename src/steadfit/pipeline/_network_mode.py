@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from steadfit._errors import InputError
 from steadfit._progress import task as progress
+from steadfit.pipeline._average import average
 from steadfit.pipeline._blend_mode import learn_blend
 from steadfit.pipeline._course import Course, Split, split_rows
 from steadfit.pipeline._fine_tune import fine_tune
@@ -28,18 +30,20 @@ _FOLDS = 5
 
 
 def learn_network(task: Task) -> Learnt:
-    """Train one network, against the threat if there is one.
+    """Train one network, against the threat if there is one; on few rows, average several.
 
     A network cannot speak for the labels that it was trained on. So a quick blend first predicts
     every row from the others, which gives the suspects; of it, only T and the prior go further.
     """
-    features, split, threat = task.features, split_rows(task), None
+    features, threat = task.features, None
+    # An attack needs rows that the whole model has not seen, and encoders cannot be averaged.
+    splits = split_rows(task, in_turns=task.recipe.threat is None and not features.encoders)
     if task.recipe.threat is not None:
         threat = bind_threat(task.recipe.threat, features, list(task.frame.columns))
     frame = pd.concat([task.frame, task.unlabelled]) if len(task.unlabelled) else task.frame
     encoded = features.transform(frame)
     standardiser = Standardiser.fit(encoded, with_ngrams="text" not in features.encoders)
-    notes = [*encoded.notes, _split_note(task, split)]
+    notes = [*encoded.notes, _split_note(task, splits)]
     if threat is not None:
         threat.check_bounds(encoded.numbers)
         notes.append(_radius_note(threat, standardiser))
@@ -48,26 +52,78 @@ def learn_network(task: Task) -> Learnt:
 
     with progress("Looking for wrong labels"):
         survey = learn_blend(replace(task, recipe=replace(task.recipe, effort="quick")))
-    known = survey.held_out
-    course = Course(task, split, standardiser, standardiser(encoded), known.transition, known.prior)
+    shared = standardiser, standardiser(encoded), survey.held_out.transition, survey.held_out.prior
+    courses = [Course(task, split, *shared) for split in splits]
     found = {name: getattr(survey, name) for name in ("noise_rate", "p_wrong", "suggested")}
     if threat is None:
-        return _for_the_objective(course, frame, notes, found)
-    return _against_the_threat(course, threat, notes, found)
+        return _for_the_objective(courses, frame, notes, found)
+    return _against_the_threat(courses[0], threat, notes, found)
+
+
+class _Turn(NamedTuple):
+    """The network that was trained with one part held out.
+
+    Attributes:
+        model: It is tempered, but not yet calibrated.
+        logits: For the held-out rows.
+        stages: Their predictions after each step that was tried.
+        dropped: The steps that were no better.
+        notes: Why a step could not be tried.
+    """
+
+    model: Single
+    logits: Tensor
+    stages: dict[str, Tensor]
+    dropped: list[str]
+    notes: list[str]
 
 
 def _for_the_objective(
-    course: Course, frame: pd.DataFrame, notes: list[str], found: dict[str, Any]
+    courses: list[Course], frame: pd.DataFrame, notes: list[str], found: dict[str, Any]
 ) -> Learnt:
+    turns = []
+    with progress("Training the networks", len(courses)) as advance:
+        for course in courses:
+            turns.append(_improve(course, frame))
+            advance(1)
+    stages, remarks = _joint_stages(turns)
+    logits = torch.cat([turn.logits for turn in turns])
+    rows = torch.cat([course.split.held for course in courses])
+    noise, held = courses[0].calibrate_logits(logits, rows, _FOLDS)
+    network = average([turn.model.network for turn in turns]).rescaled(noise.blend[0], noise.bias)
+    model = replace(turns[0].model, network=network)
+    return Learnt(model, held, stages=stages, notes=notes + remarks, **found)
+
+
+def _joint_stages(turns: list[_Turn]) -> tuple[dict[str, Tensor], list[str]]:
+    """Join the predictions after each step that any network kept, and say who dropped which."""
+    notes = list(dict.fromkeys(note for turn in turns for note in turn.notes))
+    stages, dropped, partly = {}, [], []
+    for name in max((turn.stages for turn in turns), key=len):
+        n_kept = sum(name in turn.stages and name not in turn.dropped for turn in turns)
+        if not n_kept:
+            dropped.append(name)
+            continue
+        # Only SelMix, the last step, can be left out by some.
+        stages[name] = torch.cat([t.stages.get(name, [*t.stages.values()][-1]) for t in turns])
+        if n_kept < len(turns):
+            partly.append(f"{name} by {n_kept}")
+    if partly:
+        notes.append(f"Kept by only some of the {len(turns)} networks: {', '.join(partly)}.")
+    if dropped:
+        notes.append(f"Tried, but no better on the validation rows: {', '.join(dropped)}.")
+    return stages, notes
+
+
+def _improve(course: Course, frame: pd.DataFrame) -> _Turn:
     network, stages = _plain_network(course, ramps=True)
     options: dict[str, Any] = {"loss": partial(course.loss, corrected=False)}
-    rows, dropped = course.split.held, []
+    rows, dropped, notes = course.split.held, [], []
 
-    def record(name: str, kept: RowNetwork | None) -> None:
-        if kept is None:
+    def record(name: str, *, kept: bool) -> None:
+        stages[name] = course.scores(network, rows).argmax(1)
+        if not kept:
             dropped.append(name)
-        else:
-            stages[name] = course.scores(kept, rows).argmax(1)
 
     for name, variants in _steps(course).items():
         better = None
@@ -78,29 +134,23 @@ def _for_the_objective(
                 if course.temperature(rival) < course.temperature(network):
                     network, better = rival, variant
         options |= better or {}
-        record(name, network if better else None)
+        record(name, kept=better is not None)
 
     encoders: dict[str, TunedEncoder] = {}
     if course.task.features.encoders:
         with progress("Fine-tuning the encoder"):
             course, encoders = fine_tune(course, network, frame)
-        record("fine-tuned encoder", network)
+        record("fine-tuned encoder", kept=True)
     try:
         with progress("Trying SelMix"):
             mixed = try_selmix(course, network)
-        record("SelMix", mixed)
         network = mixed or network
+        record("SelMix", kept=mixed is not None)
     except InputError as error:
         notes.append(f"SelMix was left out. {error}")
-    if dropped:
-        notes.append(f"Tried, but no better on the validation rows: {', '.join(dropped)}.")
 
-    network = course.tempered(network)
-    noise, held = course.calibrate(network, rows, _FOLDS)
-    network = network.rescaled(noise.blend[0], noise.bias)
-    held = replace(held, probabilities=course.scores(network, rows).softmax(1).float())
-    model = Single(course.standardiser, network, encoders)
-    return Learnt(model, held, stages=stages, notes=notes, **found)
+    model = Single(course.standardiser, course.tempered(network), encoders)
+    return _Turn(model, course.scores(model.network, rows), stages, dropped, notes)
 
 
 def _against_the_threat(
@@ -144,12 +194,15 @@ def _steps(course: Course) -> dict[str, list[dict[str, Any]]]:
     return {name: variants for name, variants in steps.items() if variants}
 
 
-def _split_note(task: Task, split: Split) -> str:
+def _split_note(task: Task, splits: list[Split]) -> str:
+    split, n_held = splits[0], sum(len(split.held) for split in splits)
     spared = not split.validation.equal(split.train)
+    again = f" The model averages {len(splits)} such networks, which held out {n_held:,} in all."
     return (
         f"Of the labelled rows, {len(split.train):,} trained the network, "
         + (f"{len(split.validation):,} validated it, " if spared else "")
         + f"and {len(split.held):,} were held out for the figures."
+        + (again if len(splits) > 1 else "")
         + (f" {len(task.unlabelled):,} rows have no label." if len(task.unlabelled) else "")
     )
 

@@ -28,10 +28,8 @@ def try_selmix(course: Course, start: RowNetwork) -> RowNetwork | None:
     # SelMix needs every class. One that is too small to spare rows steers by its training rows.
     lacking = ~torch.isin(task.labels[train], task.labels[steering])
     steering, network = torch.cat([steering, train[lacking]]), deepcopy(start)
-    with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", SteadfitWarning
-        )  # Rules are judged after the rule is tuned.
+    # Rules are judged later, once the decision rule is tuned.
+    with warnings.catch_warnings(action="ignore", category=SteadfitWarning):
         result = selmix(
             network,
             train.tolist(),
