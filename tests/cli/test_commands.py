@@ -74,6 +74,23 @@ def test_prediction_needs_no_row_level_file(cli, shop, tmp_path):
     assert "held_out.safetensors" in result.err
 
 
+def test_the_id_and_the_target_are_found_under_another_case(cli, shop, tmp_path):
+    header, rows = (shop / "test.csv").read_text().split("\n", 1)
+    (tmp_path / "x.csv").write_text(f"{header.upper()}\n{rows}")
+    for command in (["predict"], ["evaluate", "--json"]):
+        plain, upper = (
+            cli(*command, shop / "model", path) for path in (shop / "test.csv", tmp_path / "x.csv")
+        )
+        assert upper == plain
+    (tmp_path / "x.csv").write_text(f"{header.replace('key', 'other')}\n{rows}")
+    assert "no column 'key'" in cli("predict", shop / "model", tmp_path / "x.csv").err
+
+
+def test_evaluate_warns_of_the_training_file(cli, shop):
+    assert "was trained on" in cli("evaluate", shop / "model", shop / "train.csv").err
+    assert "was trained on" not in cli("evaluate", shop / "model", shop / "test.csv").err
+
+
 def test_evaluate_agrees_with_scikit_learn_on_every_row(cli, shop):
     figures = json.loads(cli("evaluate", shop / "model", shop / "test.csv", "--json").out)
     test = pd.read_csv(shop / "test.csv")

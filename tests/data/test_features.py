@@ -209,7 +209,7 @@ def test_features_describe_their_output(mixed):
     assert features.number_names == ["size", "day", "day (weekday)", "ok"]
     assert features.raw_numbers.tolist() == [True, False, False, False]
     assert encoded.ngrams.shape == (30, features.ngram_width)
-    assert encoded.embeddings.shape == (30, features.embedding_width) == (30, 0)
+    assert encoded.embeddings.shape == (30, 0)
     assert len(features.transform(frame.iloc[:0])) == 0
 
 

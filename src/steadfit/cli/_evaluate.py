@@ -37,9 +37,14 @@ def evaluate(
     target = target or fitted.findings.source.get("target")
     if target is None:
         raise InputError("This model does not know the name of its target. Pass --target COLUMN.")
-    frame = read_labelled(data, reading, {"--target": target})
+    frame = read_labelled(data, reading, {"--target": target}, loosely=True)
     result = _evaluate.evaluate(fitted.predictor, frame, frame[target])
     tell(*result.notes)
+    if data.name == fitted.findings.source.get("data") and result.counts == fitted.findings.counts:
+        tell(
+            "Warning: This looks like the file that the model was trained on, which flatters it. "
+            "The figures that fit gave are from held-out rows."
+        )
     goal, robust, curve = fitted.predictor.goal, None, dict[float, float]()
     if threat is not None or fitted.findings.robust is not None:
         with showing_progress():

@@ -20,11 +20,11 @@ from steadfit.pipeline._recipe import Recipe
 
 
 def read_labelled(
-    data: Path, reading: ReadOptions | None, roles: dict[str, str | None]
+    data: Path, reading: ReadOptions | None, roles: dict[str, str | None], *, loosely: bool = False
 ) -> pd.DataFrame:
     """Read a table in which each flag of `roles` names a column that stays text."""
     named = {flag: name for flag, name in roles.items() if name is not None}
-    frame, notes = read_table(data, reading or ReadOptions(), verbatim=named.values())
+    frame, notes = read_table(data, reading, verbatim=named.values(), loosely=loosely)
     tell(*notes)
     for flag, name in named.items():
         _require_column(frame, name, flag, data)

@@ -9,6 +9,7 @@ from cyclopts import Group, Parameter
 from steadfit.data._options import ReadOptions
 
 Data = Annotated[Path, Parameter(allow_leading_hyphen=True)]
+_Repeatable = Annotated[tuple[str, ...], Parameter(show_default=False)]
 Reading = Annotated[
     ReadOptions | None,
     Parameter(name="*", group=Group("Reading the file", sort_key=4), negative_bool="no-"),
@@ -31,7 +32,7 @@ class Columns:
 
     target: str
     id: str | None = None
-    ignore: tuple[str, ...] = ()
+    ignore: _Repeatable = ()
     group: str | None = None
     checked: str | None = None
 
@@ -51,7 +52,7 @@ class Aim:
     """
 
     objective: str | None = None
-    require: tuple[str, ...] = ()
+    require: _Repeatable = ()
     costs: Path | None = None
     order: str | None = None
 

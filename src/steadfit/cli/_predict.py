@@ -4,7 +4,6 @@ from pathlib import Path
 
 from steadfit.cli._options import Data, Reading
 from steadfit.cli._terminal import check_output, output, tell
-from steadfit.data._options import ReadOptions
 
 
 def predict(
@@ -32,11 +31,13 @@ def predict(
     with reading_folder(model):
         predictor, id_column = Predictor.from_state(state), state["findings"]["source"].get("id")
     names = ([id_column] if id_column else []) + predictor.features.image_columns[:1]
-    chunks = stream_table(data, reading or ReadOptions(), verbatim=[id_column] if id_column else [])
+    chunks = stream_table(data, reading, verbatim=[id_column] if id_column else [], loosely=True)
     classes, problems, n_rows = pd.Series(predictor.goal.classes), Problems(), 0
     with output(out) as file, showing_progress(out is not None), task("Predicting") as advance:
         for frame, notes in chunks:
             tell(*notes)
+            if id_column and id_column not in frame and not n_rows:
+                tell(f"There is no column {id_column!r}, so the rows have no id, only their order.")
             prediction = predictor.predict(frame)
             table = pd.DataFrame(prediction.probabilities.numpy(), columns="p_" + classes)
             table.insert(0, "prediction", classes[prediction.indices.numpy()].to_numpy())

@@ -18,7 +18,9 @@ def retune(model: Path, /, *, out: Path, json: bool = False, aim: Aim | None = N
         json: Print the summary as JSON.
     """
     if aim is None or aim == Aim():
-        raise InputError("There is nothing to change. Pass --objective, --require or --costs.")
+        raise InputError(
+            "There is nothing to change. Pass --objective, --require, --costs or --order."
+        )
 
     from steadfit.cli._objective import chosen_objective
     from steadfit.cli._summary import fit_json, show_fit

@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,25 @@ def clean(text: str) -> str:
 def tidy_name(name: str) -> str:
     """A column name with single spaces and composed accents."""
     return unicodedata.normalize("NFC", " ".join(clean(name).split()))
+
+
+def columns_called(names: Collection[str], present: Collection[Any]) -> dict[str, list[Any]]:
+    """Find the columns for each name. Failing an exact match, case and spacing are overlooked.
+
+    Examples:
+        >>> columns_called(["order_id", "x", "y"], ["Order Id", "x", "X"])
+        {'order_id': ['Order Id'], 'x': ['x'], 'y': []}
+    """
+
+    def essence(name: object) -> str:
+        return tidy_name(str(name).replace("_", " ")).casefold()
+
+    wanted, exact = set(names), set(present)
+    similar: dict[str, list[Any]] = {}
+    for name in present:
+        if name not in wanted:
+            similar.setdefault(essence(name), []).append(name)
+    return {name: [name] if name in exact else similar.pop(essence(name), []) for name in names}
 
 
 def cell_text(value: Any) -> str:

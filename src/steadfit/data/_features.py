@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit._errors import InputError, listing, suggest
-from steadfit.data._cells import distinct, spread, tidy_name
+from steadfit.data._cells import columns_called, distinct, spread
 from steadfit.data._columns import Column, encode_category, encode_numbers, level
 from steadfit.data._dialect import Dialect, dialect_of
 from steadfit.data._encoded import Encoded, Problems
@@ -78,11 +78,6 @@ class Features:
     def image_columns(self) -> list[str]:
         """The columns of image paths."""
         return [column.name for column in self._of("image")]
-
-    @property
-    def embedding_width(self) -> int:
-        """The number of columns of `Encoded.embeddings`."""
-        return sum(self.encoders[column.kind].width for column in self._of(*self.encoders))
 
     @property
     def ngram_width(self) -> int:
@@ -155,17 +150,9 @@ def _select(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     present = list(frame.columns)
     if present == names:
         return frame
-    wanted, exact = set(names), set(present)
-    spare = [name for name in present if name not in wanted]
-    similar: dict[str, list[Any]] = {}
-    for name in spare:
-        similar.setdefault(tidy_name(str(name)).casefold(), []).append(name)
-    found = {
-        name: [name] if name in exact else similar.pop(tidy_name(name).casefold(), [])
-        for name in names
-    }
+    found = columns_called(names, present)
     if missing := [name for name, matches in found.items() if len(matches) != 1]:
-        hint = suggest(missing[0], spare)
+        hint = suggest(missing[0], (name for name in present if name not in found))
         raise InputError(
             f"The model needs the column{'s' * (len(missing) > 1)} {listing(missing)}, which the "
             "data lacks. " + (hint if hint.startswith("Did") else f"It has {listing(present)}.")

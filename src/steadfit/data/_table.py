@@ -10,7 +10,7 @@ import pandas as pd
 
 from steadfit._errors import InputError
 from steadfit.data._bytes import open_bytes, read_lines, seekable, whole_lines
-from steadfit.data._cells import as_text
+from steadfit.data._cells import as_text, columns_called
 from steadfit.data._delimited import split_lines
 from steadfit.data._dialect import Dialect
 from steadfit.data._grid import frames_from_rows
@@ -36,7 +36,11 @@ class Table(NamedTuple):
 
 
 def read_table(
-    source: Path | str, options: ReadOptions | None = None, *, verbatim: Collection[str] = ()
+    source: Path | str,
+    options: ReadOptions | None = None,
+    *,
+    verbatim: Collection[str] = (),
+    loosely: bool = False,
 ) -> Table:
     """Read a whole table.
 
@@ -44,21 +48,26 @@ def read_table(
         source: A file, "-" for standard input, or a folder of images.
         options: What is known about the file.
         verbatim: Columns to give as text, as written, where only an empty cell is missing.
+        loosely: Find those also under another case or spacing, and give them under these names.
     """
     dialect = Dialect(options or ReadOptions())
     notes: list[str] = []
-    frame = pd.concat(_pieces(Path(source), dialect, verbatim, notes))
+    frame = pd.concat(_pieces(Path(source), dialect, verbatim, loosely, notes))
     return _finish(frame, dialect, verbatim, notes)
 
 
 def stream_table(
-    source: Path | str, options: ReadOptions | None = None, *, verbatim: Collection[str] = ()
+    source: Path | str,
+    options: ReadOptions | None = None,
+    *,
+    verbatim: Collection[str] = (),
+    loosely: bool = False,
 ) -> Iterator[Table]:
     """Read a table in pieces of bounded size, giving each note once. See `read_table`."""
     dialect = Dialect(options or ReadOptions())
     notes: list[str] = []
     told: set[str] = set()
-    for frame in _pieces(Path(source), dialect, verbatim, notes):
+    for frame in _pieces(Path(source), dialect, verbatim, loosely, notes):
         table = _finish(frame, dialect, verbatim, notes)
         yield Table(table.frame, [note for note in table.notes if note not in told])
         told.update(table.notes)
@@ -73,10 +82,13 @@ def _finish(
 
 
 def _pieces(
-    source: Path, dialect: Dialect, verbatim: Collection[str], notes: list[str]
+    source: Path, dialect: Dialect, verbatim: Collection[str], loosely: bool, notes: list[str]
 ) -> Iterator[pd.DataFrame]:
     empty = True
     for frame in _read(source, dialect, verbatim, notes):
+        if loosely:
+            found = columns_called(verbatim, frame.columns).items()
+            frame = frame.rename(columns={own[0]: name for name, own in found if len(own) == 1})
         for name in frame.columns.intersection(list(verbatim)):
             frame[name] = as_text(frame[name]).str.normalize("NFC")
         if not frame.empty:
