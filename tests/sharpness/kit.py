@@ -8,7 +8,7 @@ from torch import nn
 from torch.func import functional_call
 from torch.nn.utils import parameters_to_vector
 
-from steadfit.sharpness import Batch, Sharpness, bisam_loss
+from steadfit.sharpness import SAM, Batch, Sharpness, bisam_loss
 
 VARIANTS = {
     "sam": Sharpness(rho=0.3),
@@ -34,6 +34,10 @@ def network(*middle, dtype=torch.float64):
 
 def stateful_network(dtype=torch.float64):
     return network(nn.BatchNorm1d(6), nn.Dropout(0.3), dtype=dtype)
+
+
+def sgd(model, settings, lr=0.5, **options):
+    return SAM(torch.optim.SGD(model.parameters(), lr=lr), model, settings, **options)
 
 
 def rows(count=16, seed=0, dtype=torch.float64):

@@ -21,6 +21,7 @@ from tests.sharpness.kit import (
     flat,
     network,
     rows,
+    sgd,
     stateful_network,
 )
 
@@ -28,10 +29,6 @@ from tests.sharpness.kit import (
 @pytest.fixture(params=VARIANTS)
 def settings(request):
     return VARIANTS[request.param]
-
-
-def sgd(model, settings, lr=0.5, **options):
-    return SAM(torch.optim.SGD(model.parameters(), lr=lr), model, settings, **options)
 
 
 def adam(model, settings, **options):

@@ -18,13 +18,10 @@ from tests.sharpness.kit import (
     flat,
     network,
     rows,
+    sgd,
     stateful_network,
 )
 from tests.sharpness.two_processes import fork, needs_linux, run_module
-
-
-def sgd(model, settings, **options):
-    return SAM(torch.optim.SGD(model.parameters(), lr=0.5), model, settings, **options)
 
 
 def assert_replicas_equal(model):
