@@ -63,6 +63,8 @@ REFUSALS = {
     "2 class names": {"classes": ["a", "b"]},
     "test is for judging rules": {"validation": (X, Y), "test": (X, Y)},
     "too few to set": {"validation": (X[:3], torch.arange(3)), "require": "recall[0]>=0.5"},
+    "first rows of test": {"validation": (X, Y), "test": (X[:, :2], Y), "require": "recall[0]>=0"},
+    "cannot be trained for": {"validation": (X, Y % 2), "objective": "min_recall"},
     "not a class": {"validation": (X, Y), "require": "recall[7]>=0.5"},
     "no rows of the classes '2'": {"validation": (X, Y % 2), "require": "recall[2]>=0.5"},
     "two or more networks": {"teaching": Teaching(), "noise": "auto"},

@@ -1,8 +1,10 @@
 """Several networks as one, so that saving, predicting and attacking need no notion of a team."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
+from torch import nn
 
 from steadfit.predictor._row_network import RowNetwork
 
@@ -16,8 +18,8 @@ def average(networks: Sequence[RowNetwork]) -> RowNetwork:
     widths = [n_inputs, *(count * width for width in hidden), n_classes]
     whole = RowNetwork(widths, edges=first.edges, bag=bags.shape)
     whole.bag.copy_(bags)
-    for depth, layer in enumerate(whole.hidden):
-        parts = [network.hidden[depth] for network in networks]
+    stacks = (cast(Sequence[nn.Linear], network.hidden) for network in (whole, *networks))
+    for depth, (layer, *parts) in enumerate(zip(*stacks, strict=True)):
         # All read the table; each reads only its own n-gram vectors and its own hidden units.
         n_shared = 0 if depth else layer.in_features - bags.shape[1]
         shared = torch.cat([part.weight[:, :n_shared] for part in parts])

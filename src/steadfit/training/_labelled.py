@@ -69,7 +69,8 @@ class Labelled:
     def set_aside(self, seed: int) -> tuple["Labelled", "Labelled"]:
         """Give the rows to steer by, and a quarter of each class, rounded down, to judge on."""
         order, labels = self.rows.active, labels_of(self.targets)
-        order = order[torch.randperm(len(order), generator=torch.Generator().manual_seed(seed))]
+        generator = torch.Generator().manual_seed(int(seed))
+        order = order[torch.randperm(len(order), generator=generator)]
         by_class = [order[labels[order] == label] for label in range(self.n_classes)]
         cut = (rows.tensor_split([int(_SET_ASIDE * len(rows))]) for rows in by_class)
         drawn, rest = zip(*cut, strict=True)

@@ -21,7 +21,7 @@ def preflight(peers: Peers, data: Rows, settings: Settings, world: World) -> tup
     peers.to(world.device)
     world.reseed(settings.seed)  # Lazy layers get their weights in the first forward pass.
     (sample,) = data.batches([torch.arange(min(2, len(data)))])
-    n_classes = _count_classes(peers, settings.augment.weak(sample.inputs), world)
+    n_classes = _count_classes(peers, settings.augment.weak(sample.inputs), world, "data")
     peers.check(teaching_each_other=settings.teaching_each_other)
     data.check_classes(n_classes, "data")
     _check_sizes(peers, data, n_classes, settings, world)
@@ -43,24 +43,27 @@ def preflight(peers: Peers, data: Rows, settings: Settings, world: World) -> tup
         )
     if settings.validation is None:
         return counts, bind_goal(objective, None, classes, counts)
-    if settings.test is not None:
+    if settings.test is not None:  # It is not read again until the run is over.
+        (first,) = settings.test.batches([torch.arange(1)])
+        _count_classes(peers, first.inputs, world, "test")
         settings.test.check_classes(n_classes, "test")
     settings.validation.check_classes(n_classes, "validation")
     held_out = _counts(settings.validation, n_classes)
     goal = bind_goal(objective, settings.require, classes, counts, prior=held_out)
     if settings.score is None:
-        _check_represented(goal, counts, held_out, steers=settings.balance == "csst")
+        asked = settings.objective is not None or bool(goal.require) or settings.balance == "csst"
+        _check_represented(goal, counts, held_out, needed=asked)
     return counts, goal
 
 
-def _count_classes(peers: Peers, inputs: Inputs, world: World) -> int:
+def _count_classes(peers: Peers, inputs: Inputs, world: World, name: str) -> int:
     try:
         with peers.evaluating(), world.autocast():
             return peers(inputs).shape[-1]
     except (RuntimeError, TypeError) as error:
         seen = map_tensors(lambda part: f"{part.dtype} {tuple(part.shape)}", inputs)
         raise InputError(
-            f"The model failed on the first rows of data, which are {seen}: {error}. Give it "
+            f"The model failed on the first rows of {name}, which are {seen}: {error}. Give it "
             "inputs of the type, shape and names that it takes."
         ) from error
 
@@ -110,11 +113,11 @@ def _check_attackable(peers: Peers, inputs: object) -> None:
         )
 
 
-def _check_represented(goal: Goal, counts: Tensor, held_out: Tensor, *, steers: bool) -> None:
+def _check_represented(goal: Goal, counts: Tensor, held_out: Tensor, *, needed: bool) -> None:
     absent = [goal.classes[index] for index in ((held_out == 0) & (counts > 0)).nonzero()[:, 0]]
     problem = f"validation has no rows of the classes {listing(absent)}"
-    if goal.margins(held_out.diag()).isnan().any() or (absent and steers):
-        raise InputError(f"{problem}, which the rules or CSST need. Split the rows by class.")
+    if goal.margins(held_out.diag()).isnan().any() or (absent and needed):
+        raise InputError(f"{problem}, so they cannot be trained for. Split the rows by class.")
     if absent:
         warnings.warn(
             f"{problem}, so the best epoch is chosen without regard to them.",
