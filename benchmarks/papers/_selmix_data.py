@@ -103,7 +103,7 @@ FULL = Recipe(
 class Setting(NamedTuple):
     semi: bool = False  # With unlabelled rows.
     noise: str = ""  # The kind of wrong labels.
-    skewed_validation: bool = False  # Long-tailed too, with twice the rows of the labelled set.
+    skewed_validation: bool = False  # Long-tailed too.
 
 
 class Problem(NamedTuple):
@@ -126,8 +126,9 @@ def draw(source: images.Images, recipe: Recipe, setting: Setting, seed: int) -> 
     labelled, unlabelled = (long_tail(n * recipe.most_labels, recipe.imbalance) for n in (1, 2))
     by_class = []
     for label in range(N_CLASSES):
-        held_out = unlabelled[label] if setting.skewed_validation else recipe.validation_rows
-        sizes = [labelled[label], 0 if setting.skewed_validation else unlabelled[label], held_out]
+        sizes = [labelled[label], unlabelled[label], recipe.validation_rows]
+        if setting.skewed_validation:  # The largest class has too few images for more.
+            sizes[1:] = (sizes[1], sizes[0]) if setting.semi else (0, sizes[1])
         by_class.append(order[source.y_train[order] == label][: sum(sizes)].split(sizes))
     data, extra, validation = map(torch.cat, zip(*by_class, strict=True))
     labels, transition = source.y_train, None

@@ -33,6 +33,8 @@ SETTINGS = {
     "supervised-symmetric": Setting(noise="symmetric"),
     "supervised-pair": Setting(noise="pair"),
     "supervised-symmetric-skewed": Setting(noise="symmetric", skewed_validation=True),
+    "semi-symmetric": Setting(semi=True, noise="symmetric"),
+    "semi-symmetric-skewed": Setting(semi=True, noise="symmetric", skewed_validation=True),
 }
 COVERAGE = "coverage[*]>=0.095"
 HEAD_TAIL_COVERAGE = ("coverage[@head]>=0.095", "coverage[@tail]>=0.095")
@@ -55,11 +57,15 @@ def outputs(module: nn.Module, inputs: Tensor) -> Tensor:
 
 @dataclass
 class Trial:
-    """One draw of the data. Each method gives its predictions for the test rows."""
+    """One draw of the data. Each method gives its predictions for the test rows.
+
+    Trials that differ only in their validation rows share `starts`, which holds the start by seed.
+    """
 
     problem: Problem
     recipe: Recipe
     seed: int
+    starts: dict[int, nn.Sequential]
 
     def train(self, **options: Any) -> nn.Sequential:
         torch.manual_seed(self.seed)
@@ -68,10 +74,13 @@ class Trial:
         steadfit.train(model, data, unlabelled=unlabelled, batch_size=64, progress=False, **options)
         return model
 
-    @cached_property
+    @property
     def model(self) -> nn.Sequential:
         """The start: plain training, or with unlabelled rows FixMatch with logit adjustment."""
-        return self.train(balance=None if self.problem.unlabelled is None else "logit_adjustment")
+        if self.seed not in self.starts:
+            balance = None if self.problem.unlabelled is None else "logit_adjustment"
+            self.starts[self.seed] = self.train(balance=balance)
+        return self.starts[self.seed]
 
     @cached_property
     def features(self) -> Problem:
@@ -85,23 +94,31 @@ class Trial:
         return outputs(self.model[-1], self.features.test[0]).argmax(1)
 
     def from_scratch(self, **options: Any) -> Tensor:
-        validation = self.problem.validation if options["balance"] == "csst" else None
-        return outputs(self.train(validation=validation, **options), self.problem.test[0]).argmax(1)
+        return outputs(self.train(**options), self.problem.test[0]).argmax(1)
+
+    def csst(self, objective: str, require: Any = None) -> Tensor:
+        # The test rows are only reported on, so that no validation row is set aside.
+        rules = {"require": require, "test": self.problem.test} if require else {}
+        validation = self.problem.validation
+        return self.from_scratch(
+            balance="csst", validation=validation, objective=objective, **rules
+        )
 
     def offsets(self, objective: str, require: Any = None, *, corrected: bool = False) -> Tensor:
         inputs, targets = self.features.validation
         logits = outputs(self.model[-1], inputs)
         if corrected:
             targets = estimate_noise(logits, targets, noise=self.problem.transition).posterior
-        prior = self.problem.data[1].bincount() if self.problem.unlabelled is None else None
+        adjusted = self.problem.unlabelled is not None  # Then the start has no prior left in it.
+        prior = torch.ones(N_CLASSES) if adjusted else self.problem.data[1].bincount()
         options = {"require": require, "prior": prior}
         rule = objectives.decision_rule(objective, logits.softmax(1), targets, **options)
         return rule.predict(outputs(self.model[-1], self.features.test[0]).softmax(1))
 
     def crt(self) -> Tensor:
         """Classifier retraining (Kang et al., 2020): a fresh head on class-balanced draws."""
-        torch.manual_seed(self.seed)
         (inputs, labels), head = self.features.data, deepcopy(self.model[-1])
+        torch.manual_seed(self.seed)
         head.reset_parameters()
         drawn = (1 / labels.bincount())[labels].multinomial(10 * len(labels), replacement=True)
         options = {name: self.recipe.training[name] for name in ("optimizer", "scheduler")}
@@ -150,15 +167,15 @@ def methods(recipe: Recipe, setting: Setting) -> dict[str, Callable[[Trial], Ten
             "SelMix, mean recall, matrix given": selmix("mean_recall", told="matrix"),
         }
     whole = selmix("min_recall", freeze=False, rounds=recipe.backbone_rounds)
-    own = {"CSST, min recall": lambda t: t.from_scratch(balance="csst", objective="min_recall")}
-    if not setting.semi:  # With unlabelled rows, the start is logit-adjusted already.
-        own = {
-            "logit adjustment in the loss": lambda t: t.from_scratch(balance="logit_adjustment"),
-            "logit adjustment afterwards": lambda t: t.offsets("mean_recall"),
-        }
+    adjusted = {
+        "logit adjustment in the loss": lambda t: t.from_scratch(balance="logit_adjustment"),
+        "logit adjustment afterwards": lambda t: t.offsets("mean_recall"),
+    }
     return {
         "start": Trial.start,
-        **own,
+        **({} if setting.semi else adjusted),  # The other start is adjusted already.
+        "CSST, min recall": lambda t: t.csst("min_recall"),
+        "CSST, mean recall + coverage": lambda t: t.csst("mean_recall", COVERAGE),
         "cRT": Trial.crt,
         "offsets, min recall": lambda t: t.offsets("min_recall"),
         "offsets, H-mean": lambda t: t.offsets("h_mean"),
@@ -207,10 +224,12 @@ def main(run: Run) -> None:
     recipe = SMOKE if run.smoke else FULL if run.full else SMALL
     source = recipe.load(run)
     results: dict[str, dict[str, list[Record]]] = {}
+    starts: dict[Setting, dict[int, nn.Sequential]] = {}
     for setting in filter(run.wants, SETTINGS):
         records = results[setting] = {}
+        shared = starts.setdefault(SETTINGS[setting]._replace(skewed_validation=False), {})
         for seed in range(run.seeds):
-            trial = Trial(draw(source, recipe, SETTINGS[setting], seed), recipe, seed)
+            trial = Trial(draw(source, recipe, SETTINGS[setting], seed), recipe, seed, shared)
             for name, method in methods(recipe, SETTINGS[setting]).items():
                 key = {"setting": setting, "method": name, "seed": seed}
                 records.setdefault(name, []).append(
