@@ -66,9 +66,9 @@ def sharing_work() -> Iterator[None]:
     def once(module: Any, name: str, key: Callable[..., Any]) -> Any:
         real, done = getattr(module, name), {}
 
-        def remembered(*arguments: Any) -> Any:
+        def remembered(*arguments: Any, **options: Any) -> Any:
             if key(*arguments) not in done:
-                done[key(*arguments)] = real(*arguments)
+                done[key(*arguments)] = real(*arguments, **options)
             return done[key(*arguments)]
 
         return patch.object(module, name, remembered)

@@ -6,13 +6,22 @@ import warnings
 from functools import partial
 
 import numpy as np
-from sklearn.metrics import average_precision_score, recall_score
 
 from benchmarks.harness import Record, Run
-from benchmarks.tables._peers import PEERS, Answer
-from benchmarks.tables._problems import LABELLINGS, Problem, load_table, make_problem, table_names
-from benchmarks.tables._summary import OURS, print_summary
+from benchmarks.tables._answer import Answer, score
+from benchmarks.tables._peers import PEERS
+from benchmarks.tables._problems import (
+    LABELLINGS,
+    NOISY,
+    Problem,
+    load_table,
+    make_problem,
+    table_names,
+)
+from benchmarks.tables._summary import CHECKED, OURS, print_summary
 from steadfit import SteadfitClassifier, SteadfitWarning
+
+CHECKED_ROWS = 200  # The rows come in random order, so the first are a random sample.
 
 
 def main(run: Run) -> list[Record]:
@@ -26,44 +35,41 @@ def main(run: Run) -> list[Record]:
                 key = {"table": name, "seed": seed, "labelling": labelling, "threads": run.threads}
                 methods = {peer: partial(_run_peer, peer, problem, seed, run) for peer in PEERS}
                 methods[OURS] = partial(_run_steadfit, problem, seed, run)
+                if labelling == _checked_labelling(seed):
+                    methods[CHECKED] = partial(_run_steadfit, problem, seed, run, CHECKED_ROWS)
                 for method, compute in methods.items():
                     records.append(run.measure(compute, method=method, **key))
     print_summary(records)
     return records
 
 
+def _checked_labelling(seed: int) -> str:
+    """Each seed takes another kind of noise."""
+    return NOISY[seed % len(NOISY)]
+
+
 def _run_peer(method: str, problem: Problem, seed: int, run: Run) -> Record:
     start = time.process_time()
     answer = PEERS[method](problem, seed, run.threads)
-    return {"seconds": time.process_time() - start, **_score(answer, problem)}
+    return {"seconds": time.process_time() - start, **score(answer, problem)}
 
 
-def _run_steadfit(problem: Problem, seed: int, run: Run) -> Record:
+def _run_steadfit(problem: Problem, seed: int, run: Run, n_checked: int = 0) -> Record:
+    checked = np.where(np.arange(len(problem.true)) < n_checked, problem.true, np.nan)
     effort = "quick" if run.smoke else "standard"
     model = SteadfitClassifier(effort=effort, n_jobs=run.threads, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=SteadfitWarning):
         start = time.process_time()
-        predictions = model.fit(problem.train, problem.given).predict(problem.test)
+        predictions = model.fit(problem.train, problem.given, checked=checked).predict(problem.test)
         seconds = time.process_time() - start
         for_worst = model.retune("min_recall").predict(problem.test)
     suspicion = model.label_issues_["p_wrong"].to_numpy()
-    figures = _score(Answer(predictions, suspicion, model.noise_rate_), problem)
+    figures = score(Answer(predictions, suspicion, model.noise_rate_), problem)
     shown = model._fitted.findings.assessments[0]
     return figures | {
         "seconds": seconds,
-        "worst": _score(Answer(for_worst), problem)["worst"],
+        "worst": score(Answer(for_worst), problem)["worst"],
         "worst_untuned": figures["worst"],
         "judged_by": shown.labels,
-        "interval": [100 * shown.score.low, 100 * shown.score.high],
+        "interval": [100 * end for end in shown.score[1:] if end is not None],
     }
-
-
-def _score(answer: Answer, problem: Problem) -> Record:
-    recalls = 100 * recall_score(problem.test_labels, answer.predictions, average=None)
-    figures = {"balanced": recalls.mean(), "worst": recalls.min()}
-    wrong = problem.given != problem.true
-    if answer.suspicion is not None and wrong.any():
-        figures["suspects"] = 100 * average_precision_score(wrong, answer.suspicion)
-    if answer.noise_rate is not None and not np.isnan(answer.noise_rate):
-        figures["rate_error"] = 100 * abs(answer.noise_rate - wrong.mean())
-    return figures

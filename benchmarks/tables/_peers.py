@@ -1,7 +1,6 @@
 """What people reach for today. Each takes a problem and a seed, and returns its `Answer`."""
 
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,13 +9,8 @@ from imblearn.over_sampling import SMOTE
 from lightgbm import LGBMClassifier, early_stopping
 from sklearn.model_selection import StratifiedKFold
 
+from benchmarks.tables._answer import Answer
 from benchmarks.tables._problems import Problem
-
-
-class Answer(NamedTuple):
-    predictions: np.ndarray
-    suspicion: np.ndarray | None = None  # One score per training row; higher is more suspect.
-    noise_rate: float | None = None
 
 
 def _lightgbm(seed: int, threads: int, **settings: object) -> LGBMClassifier:
@@ -47,12 +41,13 @@ def folded_lightgbm(problem: Problem, seed: int, threads: int) -> Answer:
     return Answer((test / counts).argmax(1), 1 - held_out[np.arange(len(y)), y])
 
 
+def clean_learning(seed: int, threads: int) -> CleanLearning:
+    around = _lightgbm(seed, threads, class_weight="balanced")
+    return CleanLearning(around, seed=seed, find_label_issues_kwargs={"n_jobs": 1})
+
+
 def cleanlab(problem: Problem, seed: int, threads: int) -> Answer:
-    model = CleanLearning(
-        _lightgbm(seed, threads, class_weight="balanced"),
-        seed=seed,
-        find_label_issues_kwargs={"n_jobs": 1},
-    )
+    model = clean_learning(seed, threads)
     with warnings.catch_warnings(action="ignore"):
         model.fit(problem.train.reset_index(drop=True), problem.given)
     issues = model.get_label_issues()

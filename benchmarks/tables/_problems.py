@@ -17,6 +17,7 @@ LABELLINGS = {
     "frequency": ("frequency", 0.3),
     "pair": ("pair", 0.2),
 }
+NOISY = ("uniform", "frequency", "pair")
 SMALLEST_CLASS = 40
 TRAINING_SHARE = 0.6
 MOST_TRAINING_ROWS = 5000

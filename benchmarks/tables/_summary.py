@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from benchmarks.harness import Record, print_table
+from benchmarks.harness import Record, mean_and_spread, print_table
 
-OURS = "steadfit"
+OURS, CHECKED = "steadfit", "steadfit, checked"
 _COLUMNS = {
     "balanced accuracy, noisy": ("balanced", True),
     "worst-class recall, noisy": ("worst", True),
@@ -15,8 +15,8 @@ _COLUMNS = {
 
 
 def print_summary(records: list[Record]) -> None:
-    results = pd.DataFrame(records)
-    results["noisy"] = results["labelling"] != "clean"
+    everything = pd.DataFrame(records).eval("noisy = labelling != 'clean'")
+    results = everything[everything["method"] != CHECKED]
     by_table = {
         title: results[results["noisy"] == noisy].pivot_table(figure, "table", "method", sort=False)
         for title, (figure, noisy) in _COLUMNS.items()
@@ -30,7 +30,10 @@ def print_summary(records: list[Record]) -> None:
             for table in results["table"].unique()
         ),
     )
-    _print_honesty(results)
+    _print_spread(results)
+    _print_rates(results)
+    _print_intervals(everything.dropna(subset="interval"))
+    _print_checked(everything)
 
 
 def _print_means(results: pd.DataFrame, means: pd.DataFrame) -> None:
@@ -45,7 +48,26 @@ def _print_means(results: pd.DataFrame, means: pd.DataFrame) -> None:
     print_table("Means over the tables", ["method", *means, "CPU seconds"], rows)
 
 
-def _print_honesty(results: pd.DataFrame) -> None:
+def _print_spread(results: pd.DataFrame) -> None:
+    def leads(figure: str, *, noisy: bool) -> pd.Series:
+        means = results[results["noisy"] == noisy].pivot_table(figure, "seed", "method")
+        return means[OURS] - means[means.drop(columns=OURS).mean().idxmax()]
+
+    cells = [mean_and_spread(leads(figure, noisy=noisy)) for figure, noisy in _COLUMNS.values()]
+    print_table("The lead, with its standard deviation over the seeds", list(_COLUMNS), [cells])
+
+
+def _print_checked(everything: pd.DataFrame) -> None:
+    runs = everything.loc[everything["method"] == CHECKED, ["table", "seed", "labelling"]]
+    means = everything.merge(runs).groupby("method")[["balanced", "worst"]].mean()
+    print_table(
+        f"With and without checked rows, in the {len(runs)} runs that have them",
+        ["method", "balanced accuracy", "worst-class recall"],
+        ([method, *map(_cell, means.loc[method])] for method in (OURS, CHECKED)),
+    )
+
+
+def _print_rates(results: pd.DataFrame) -> None:
     ours = results[results["method"] == OURS]
     told = ours.dropna(subset="rate_error")[["table", "seed", "labelling"]]
     errors = results.merge(told).groupby("method")["rate_error"].mean().dropna()
@@ -55,16 +77,20 @@ def _print_honesty(results: pd.DataFrame) -> None:
         ["method", "mean error in points"],
         ([method, _cell(error)] for method, error in errors.items()),
     )
-    low, high = ours["interval"].str[0], ours["interval"].str[1]
+
+
+def _print_intervals(ours: pd.DataFrame) -> None:
+    low, high = (ours["interval"].str[end].astype(float) for end in (0, 1))
     ours = ours.assign(held=ours["balanced"].between(low, high), width=high - low)
     print_table(
         "How often the 90% interval of balanced accuracy held the figure on clean test rows",
-        ["training labels", "judged by", "runs", "held", "mean width"],
+        ["training labels", "judged by", "runs", "shown", "held", "mean width"],
         (
             [
                 "noisy" if noisy else "clean",
                 labels,
                 len(runs),
+                runs["width"].count(),
                 runs["held"].sum(),
                 _cell(runs["width"].mean()),
             ]

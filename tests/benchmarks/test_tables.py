@@ -2,20 +2,44 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import tables
+from benchmarks import ablation, tables
 from benchmarks.__main__ import main
 from benchmarks.harness import Run
+from benchmarks.speed import fit, scale
 from benchmarks.tables._problems import make_problem
+from tests.tables import blobs
 
 
 def test_the_smoke_run_prints_the_lead_and_resumes(tmp_path, capsys, monkeypatch):
     run = Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1)
     records = tables.main(run)
-    assert len(records) == 4 * 5
+    assert len(records) == 4 * 5 + 1
     assert min(each["balanced"] for each in records if each["labelling"] == "clean") > 85
     assert "lead over the best peer" in capsys.readouterr().out
-    monkeypatch.setattr(tables, "_score", None)
+    monkeypatch.setattr(tables, "score", None)
     assert tables.main(run) == records
+
+
+def test_the_ablation_scores_every_variant_and_they_differ(tmp_path, capsys, monkeypatch):
+    features, labels = blobs([300, 200, 100], gap=2.5)
+    table = pd.DataFrame(features).add_prefix("x").assign(label=labels)
+    monkeypatch.setattr(ablation, "load_table", lambda *_: table)
+    (record,) = ablation.main(Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1))
+    assert len({record[title]["suspects"] for title in ablation.VARIANTS}) > 2
+    assert record[ablation.DEFAULT]["balanced"] > 75
+    assert capsys.readouterr().out.count("| with") == len(ablation.VARIANTS) - 1
+
+
+def test_fits_are_timed_beside_cleanlab(tmp_path, capsys):
+    records = fit.main(Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1))
+    assert [each["method"] for each in records] == ["cleanlab", "standard", "quick"]
+    assert "| cleanlab | " in capsys.readouterr().out
+
+
+def test_fitting_and_predicting_are_measured_in_processes_of_their_own(tmp_path):
+    fitted, predicted = scale.main(Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1))
+    assert fitted["accuracy"] > 55
+    assert fitted["peak GB"] != predicted["peak GB"]
 
 
 def test_the_split_follows_the_protocol():

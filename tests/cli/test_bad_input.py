@@ -117,7 +117,8 @@ def test_a_damaged_or_newer_model_is_refused(cli, desk, damage, message):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_training_leaves_the_old_model(cli, desk, monkeypatch, number):
-    monkeypatch.setitem(_trainers.FIRST_ROUND, "trees", lambda _: signal.raise_signal(number))
+    trainer = _trainers.Trainer(lambda _: signal.raise_signal(number), after=None)
+    monkeypatch.setitem(_trainers.FIRST_ROUND, "trees", trainer)
     before, handler = snapshot(desk), signal.signal(signal.SIGINT, signal.default_int_handler)
     result = cli("fit", "train.csv", "--target", "label")
     signal.signal(signal.SIGINT, handler)

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from steadfit import InputError, models
+from steadfit.models._stacked import StackedLinear
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_a_stacked_network_equals_separate_ones():
 def test_a_generator_decides_the_weights_and_the_peers_differ():
     state = torch.get_rng_state()
     first, second = (
-        models.StackedLinear(100, 50, n_peers=2, generator=torch.Generator().manual_seed(1)).weight
+        StackedLinear(100, 50, n_peers=2, generator=torch.Generator().manual_seed(1)).weight
         for _ in range(2)
     )
     assert first.equal(second)

@@ -12,6 +12,8 @@ from steadfit import InputError
 from steadfit.noise import corrected_confusion, estimate_noise, flip_labels
 from steadfit.noise._checked import checked_weights
 from steadfit.noise._estimate import NoiseModel
+from steadfit.noise._likelihood import _Misfit, blend_log_probs, joint_log_probs
+from steadfit.noise._recast import Recast
 from steadfit.noise._transition import forget_rates, forward_corrected_loss
 
 
@@ -57,8 +59,7 @@ def test_overlap_is_not_called_noise(prior, gap):
     if math.isnan(estimate.rate):
         assert torch.equal(estimate.transition, torch.eye(len(prior)).double())
     else:
-        # A gap of 1 (AUC 0.84) is at the gate's edge, where a few points do pass for noise.
-        assert estimate.rate < {1.0: 0.07, 1.5: 0.02}[gap]
+        assert estimate.rate < {1.0: 0.05, 1.5: 0.02}[gap]
 
 
 @pytest.mark.parametrize("gap", [0.1, 0.5])
@@ -127,6 +128,33 @@ def test_checked_rows_stand_for_exactly_all_rows(seed, top):
     assert weights.sum() == pytest.approx(600)
     assert torch.equal(weights > 0, looked_at)
     assert (weights[suspects] == 1).all()
+
+
+def test_the_likelihoods_gradient_equals_autograds():
+    true, noisy, _, logits = problem(0.2, rows=200)
+    checked, weights = torch.where(torch.arange(200) < 20, true, -1), torch.linspace(0.5, 2, 200)
+    both = torch.stack([logits, logits.flip(0)])
+    evidence = NoiseModel(both, noisy.labels, noise=0.2, weights=weights, checked=checked).evidence
+    free = [torch.rand(shape).double().requires_grad_() for shape in (2, 3, (3, 3))]
+    joint = joint_log_probs(evidence, blend_log_probs(evidence.log_probs, *free[:2]), free[2])
+    plain, quick = -evidence.weights @ joint.logsumexp(1), _Misfit.apply(evidence, *free)
+    torch.testing.assert_close(quick, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(each, free) for each in (quick, plain)))
+
+
+def test_a_recast_averages_its_answers_over_the_labels_that_a_row_might_get():
+    recast = Recast(*(torch.randn(shape).double() for shape in (2, 3, 2, 3, (3, 3), (3, 3))))
+    log_probs = torch.randn(2, 5, 3).double().log_softmax(-1)
+    answers = [recast.logits(log_probs, torch.full((5,), label)).softmax(1) for label in range(3)]
+    expected = torch.einsum("nl,lnc->nc", recast.log_given(log_probs).exp(), torch.stack(answers))
+    torch.testing.assert_close(recast.probabilities(log_probs), expected)
+
+
+def test_a_rare_class_borrows_its_rate_where_flips_are_even():
+    _, noisy, _, logits = problem(0.3, prior=(0.9, 0.09, 0.01))
+    logits += 0.2 * torch.randn(logits.shape, generator=torch.Generator().manual_seed(1))
+    kept = estimate_noise(logits, noisy.labels).transition.diagonal()
+    assert kept.tolist() == pytest.approx([0.7] * 3, abs=0.02)
 
 
 def test_a_useless_learner_gets_no_say():

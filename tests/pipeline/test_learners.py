@@ -4,13 +4,22 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import RidgeCV
 
 from steadfit.noise import flip_labels
 from steadfit.noise._transition import forward_corrected_loss
+from steadfit.pipeline import _fit_kernel
 from steadfit.pipeline._blend_mode import CrossFit
-from steadfit.pipeline._fit_kernel import _PENALTIES, ridge
-from steadfit.pipeline._fit_networks import fit_co_taught_networks, fit_networks
+from steadfit.pipeline._correction import Correction
+from steadfit.pipeline._effort import EFFORTS
+from steadfit.pipeline._fit_clusters import fit_mixture, fit_neighbours
+from steadfit.pipeline._fit_networks import (
+    fit_co_taught_networks,
+    fit_corrected_networks,
+    fit_networks,
+)
 from steadfit.pipeline._fit_trees import corrected_objective, fit_trees
 from steadfit.pipeline._recipe import Recipe
 from steadfit.pipeline._task import prepare
@@ -25,35 +34,75 @@ def one_way():
     features, true = blobs([900, 600], gap=4)
     features = np.c_[features, np.random.default_rng(1).normal(size=(1500, 4))]
     given = flip_labels(torch.tensor(true), PAIR, generator=torch.Generator().manual_seed(0)).labels
+    return first_fold(features, given.numpy(), true == 0)
+
+
+def first_fold(features, given, wanted):
     frame = pd.DataFrame(features).add_prefix("x")
-    folds = CrossFit(prepare(frame, given.numpy(), Recipe(effort="quick")))
-    return folds._lesson(0), folds.rows.inputs.take((folds.folds == 0) & (true == 0))
+    folds = CrossFit(prepare(frame, given, Recipe(effort="quick")))
+    return folds._lesson(0), folds.rows.take((folds.folds == 0) & wanted).inputs()
 
 
-def knowing_the_noise(lesson, **earlier):
-    return replace(lesson, transition=PAIR, prior=torch.tensor([0.6, 0.4]), earlier=earlier)
+def knowing_the_noise(lesson):
+    correction = Correction.of(PAIR, torch.tensor([0.6, 0.4]).double(), len(lesson.train))
+    return replace(lesson, correction=correction)
 
 
 def share_of_class_0(learner, inputs):
     return learner.logits(inputs).softmax(1)[:, 0].mean()
 
 
-def test_ridge_equals_scikit_learns_leave_one_out_choice():
+def test_the_penalty_equals_scikit_learns_leave_one_out_choice():
     rng = np.random.default_rng(0)
-    features = rng.normal(size=(60, 20))
-    targets = features @ rng.normal(size=(20, 3)) + 2 * rng.normal(size=(60, 3))
-    reference = RidgeCV(alphas=_PENALTIES, fit_intercept=False).fit(features, targets)
-    assert reference.alpha_ not in (_PENALTIES[0], _PENALTIES[-1])
-    solution = ridge(torch.tensor(features), torch.tensor(targets))
-    assert solution.numpy() == pytest.approx(reference.coef_.T)
+    features, penalties = rng.normal(size=(60, 20)), _fit_kernel._PENALTIES
+    targets = features @ rng.normal(size=(20, 3)) + rng.normal(size=(60, 3))
+    reference = RidgeCV(alphas=penalties, fit_intercept=False).fit(features, targets)
+    assert reference.alpha_ not in (penalties[0], penalties[-1])
+    gram = torch.tensor(features @ features.T)
+    assert _fit_kernel.best_penalty(gram, torch.tensor(targets)) == reference.alpha_
 
 
-def test_the_corrected_gradient_equals_autograds(one_way):
-    rows = one_way[0].train
+def test_both_kernel_solvers_equal_scikit_learns_weighted_answer():
+    generator = torch.Generator().manual_seed(0)
+    rows, targets = torch.randn(2, 90, 3, generator=generator)
+    weights = 0.2 + 2 * torch.rand(90, generator=generator)
+    gram = Matern(length_scale=3**0.5, nu=1.5)(rows)
+    reference = KernelRidge(0.5, kernel="precomputed").fit(gram, targets, weights).predict(gram)
+    problem = rows, targets, weights.sqrt()[:, None], 0.5
+    assert gram @ _fit_kernel.solve_exactly(*problem).numpy() == pytest.approx(reference, abs=1e-3)
+    through_all = _fit_kernel.solve_through(rows, *problem)
+    assert gram @ through_all.numpy() == pytest.approx(reference, abs=0.01)
+
+
+def test_the_kernel_stretches_the_direction_that_matters():
+    features = np.random.default_rng(0).normal(size=(900, 6))
+    labels = (features[:, 0] + features[:, 1] > 0).astype(int)
+    metric = _fit_kernel.fit_kernel(first_fold(features, labels, True)[0]).metric
+    along, across = (torch.tensor([1.0, sign, 0, 0, 0, 0]) @ metric for sign in (1, -1))
+    assert along.norm() > 1.5 * across.norm()
+
+
+def test_the_corrected_gradients_equal_autograds(one_way):
+    rows, even = one_way[0].train, Correction.of(PAIR, torch.tensor([0.5, 0.5]).double(), 1000)
     scores = torch.randn(len(rows), 2, dtype=torch.float64, requires_grad=True)
-    forward_corrected_loss(scores, rows.labels, PAIR).sum().backward()
-    gradient, _ = corrected_objective(rows, PAIR)(scores.detach().numpy(), None)
-    assert gradient == pytest.approx(scores.grad.numpy(), abs=1e-3)
+
+    def gradient(losses):
+        return torch.autograd.grad(losses.sum(), scores)[0].numpy()
+
+    forward = gradient(forward_corrected_loss(scores, rows.labels, PAIR))
+    assert gradient(even.loss(scores, rows.labels)) == pytest.approx(forward, abs=1e-3)
+    leaning = Correction.of(PAIR, torch.tensor([0.9, 0.1]).double(), 1000)
+    for_trees, _ = corrected_objective(rows, leaning)(scores.detach().numpy(), None)
+    assert for_trees == pytest.approx(gradient(leaning.loss(scores, rows.labels)), abs=1e-4)
+
+
+def test_weighing_the_classes_leaves_the_true_probabilities_at_rest():
+    true = torch.tensor([0.7, 0.3]).double()
+    correction = Correction.of(PAIR, torch.tensor([0.9, 0.1]).double(), 1000)
+    scores = (true.log() + correction.lean).requires_grad_()
+    (correction.loss(scores.expand(2, 2), torch.arange(2)) @ (true @ PAIR)).backward()
+    assert scores.grad.abs().max() < 1e-5
+    assert correction.lean.diff().exp().item() == pytest.approx(3)
 
 
 def test_plain_trees_absorb_flips_and_corrected_trees_do_not(one_way):
@@ -63,12 +112,22 @@ def test_plain_trees_absorb_flips_and_corrected_trees_do_not(one_way):
     assert share_of_class_0(corrected, class_0) > share_of_class_0(plain, class_0) + 0.12
 
 
-def test_plain_networks_absorb_flips_and_co_taught_ones_do_not(one_way):
+def test_plain_networks_absorb_flips_and_corrected_or_co_taught_ones_do_not(one_way):
     lesson, class_0 = one_way
-    plain = fit_networks(lesson)
-    taught = fit_co_taught_networks(knowing_the_noise(lesson, networks=plain))
-    assert share_of_class_0(plain, class_0) < 0.85
-    assert share_of_class_0(taught, class_0) > 0.92
+    lesson = replace(lesson, effort=replace(EFFORTS["thorough"], width=32))
+    assert share_of_class_0(fit_networks(lesson), class_0) < 0.85
+    for fit in (fit_corrected_networks, fit_co_taught_networks):
+        assert share_of_class_0(fit(knowing_the_noise(lesson)), class_0) > 0.92
+
+
+@pytest.mark.parametrize("fit", [fit_mixture, fit_neighbours])
+def test_on_wide_rows_clusters_outvote_a_consistent_mistake(fit, one_way):
+    rng, true = np.random.default_rng(0), np.arange(450) % 2
+    features = rng.normal(size=(450, 60)) + 1.2 * true[:, None]
+    misled = (true == 0) & (features[:, 0] > 0.7)
+    lesson, inputs = first_fold(features, np.where(misled, 1, true), misled)
+    assert (fit(lesson).logits(inputs).argmax(1) == 0).double().mean() > 0.85
+    assert fit(one_way[0]) is None
 
 
 def test_the_columns_that_trees_use_weigh_most(one_way):

@@ -50,13 +50,13 @@ def test_it_finds_scikit_learns_weighted_answer(monkeypatch, embedding, text, st
     encoded, labels = encode(400, embedding=embedding, text=text)
     weights = np.random.default_rng(1).exponential(size=400)
     lesson = teach(encoded, labels, weights=weights)
-    dense = lesson.train.inputs.dense.numpy()
+    dense = lesson.train.inputs().dense.numpy()
     blocks = [dense / max(dense.var(0).sum(), 1) ** 0.5]
     blocks += [TfidfTransformer().fit_transform(encoded.ngrams[:, ::50]).toarray()] if text else []
     features = np.hstack(blocks).astype(float)
     reference = LogisticRegression(C=1 / _fit_linear._UNVALIDATED_PENALTY, tol=1e-8, max_iter=999)
     expected = reference.fit(features, labels, weights).predict_proba(features)
-    found = fit_linear(lesson).logits(lesson.train.inputs).softmax(1).numpy()
+    found = fit_linear(lesson).logits(lesson.train.inputs()).softmax(1).numpy()
     assert np.abs(found - expected).mean() < tolerance
 
 
@@ -82,13 +82,13 @@ def test_empty_texts_leave_nothing_to_learn():
     empty = replace(encoded, ngrams=sparse.csr_matrix((50, WIDTH), dtype=np.float32))
     assert fit_linear(teach(empty, labels)) is None
     learner = fit_linear(teach(encoded, labels))
-    assert learner.logits(teach(empty, labels).train.inputs).isfinite().all()
+    assert learner.logits(teach(empty, labels).train.inputs()).isfinite().all()
 
 
 def test_an_absent_class_keeps_its_column_and_is_unlikely():
     encoded, labels = encode(200)
     lesson = teach(encoded, labels + 1, spare=40, n_classes=5)
-    logits = fit_linear(lesson).logits(lesson.train.inputs)
+    logits = fit_linear(lesson).logits(lesson.train.inputs())
     assert logits.shape == (160, 5)
     assert logits.isfinite().all()
     assert logits.softmax(1)[:, [0, 4]].max() < 0.05
@@ -97,7 +97,7 @@ def test_an_absent_class_keeps_its_column_and_is_unlikely():
 
 def test_the_same_seed_and_the_saved_state_give_the_same_logits():
     lesson = teach(*encode(600), spare=60)
-    inputs, learner = lesson.train.inputs, fit_linear(lesson)
+    inputs, learner = lesson.train.inputs(), fit_linear(lesson)
     logits = learner.logits(inputs)
     assert logits.dtype == torch.float64
     assert torch.equal(fit_linear(lesson).logits(inputs), logits)

@@ -10,10 +10,10 @@ import torch
 from sklearn.metrics import recall_score
 from torch.nn.functional import one_hot
 
-from steadfit import SteadfitClassifier, SteadfitWarning
+from steadfit import SteadfitClassifier, SteadfitWarning, load
 from steadfit.noise import flip_labels
 from steadfit.objectives import accuracy, confusion_matrix
-from steadfit.pipeline._blend_mode import CrossFit, second_round_pays
+from steadfit.pipeline._blend_mode import CrossFit
 from steadfit.pipeline._calibrate import calibrate
 from steadfit.pipeline._decide import unseen_predictions
 from steadfit.pipeline._judge import best_labels, tally
@@ -52,11 +52,11 @@ def test_a_model_is_never_judged_with_its_own_posterior(noisy):
         accuracy(confusion_matrix(weak.posterior, h.unseen.argmax(1), 3)) for h in (weak, strong)
     ]
     assert by_q[0] > by_q[1]
-    assert second_round_pays(task, weak, strong)
-    assert not second_round_pays(task, strong, weak)
-    predictions = weak.unseen.argmax(1)
-    judged = accuracy(tally(weak, predictions, best_labels(weak)).confusion)
-    assert judged == pytest.approx((predictions.numpy() == true).mean(), abs=0.03)
+    judged = []
+    for predictions in (weak.unseen.argmax(1), strong.unseen.argmax(1)):
+        judged.append(accuracy(tally(weak, predictions, best_labels(weak)).confusion))
+        assert judged[-1] == pytest.approx((predictions.numpy() == true).mean(), abs=0.03)
+    assert judged[0] < judged[1]
 
 
 def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):
@@ -73,16 +73,18 @@ def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):
 
 def test_only_the_matrix_and_the_prior_cross_folds(tiny_effort):
     features, true = blobs([150, 100, 50])
-    task = task_for(features, flip(true, 0.2), noise=0.2)
+    wide = np.c_[features, np.random.default_rng(0).normal(size=(300, 20))]
+    task = task_for(wide, flip(true, 0.2), noise=0.2)
     honest, spoilt = CrossFit(task), CrossFit(task)
+    honest.effort = spoilt.effort = replace(honest.effort, sharp=True)
     held = torch.tensor(honest.folds == 0)
     spoilt.rows = replace(spoilt.rows, labels=torch.where(held, 0, spoilt.rows.labels))
     for folds in (honest, spoilt):
         folds.train(FIRST_ROUND, "First round")
-    noise = honest.blend()[1]
+    noise = honest.blend(honest.logits)[1]
     for folds in (honest, spoilt):
         folds.train(SECOND_ROUND, "Second round", noise)
-    assert len(honest.logits) == 5
+    assert len(honest.logits) == 8
     for name, logits in honest.logits.items():
         assert torch.equal(logits[held], spoilt.logits[name][held])
         assert not torch.equal(logits[~held], spoilt.logits[name][~held])
@@ -123,7 +125,8 @@ def test_one_way_flips_are_found_by_the_whole_pipeline():
     assert model.transition_matrix_[[0, 1, 2], [1, 2, 0]].min() > 0.12
     findings = model._fitted.findings
     assert [each.labels for each in findings.assessments] == ["corrected", "given"]
-    assert findings.assessments[0].score.high > 0.97 > 0.85 > findings.assessments[1].score.high
+    assert findings.assessments[0].score.high > 0.97 > 0.85 > findings.assessments[1].score.value
+    assert findings.assessments[1].score.high is None  # It would not hold the true figure.
 
 
 def test_overlap_leaves_the_rate_open_and_asks_for_checked_rows():
@@ -131,6 +134,54 @@ def test_overlap_leaves_the_rate_open_and_asks_for_checked_rows():
     assert math.isnan(model.noise_rate_)
     assert np.array_equal(model.transition_matrix_, np.eye(2))
     assert "Checking a random sample" in noise_sentence(model._fitted.findings)
+
+
+def test_flips_under_overlap_are_allowed_for_but_not_stated(tmp_path):
+    places = np.random.default_rng(0).uniform(0, 5, (6000, 8))
+    true = (places[:, 0] + np.random.default_rng(1).normal(0, 0.8, 6000)).clip(0, 4).astype(int)
+    model = SteadfitClassifier(effort="quick").fit(places[:3000], flip(true, 0.3)[:3000])
+    findings = model._fitted.findings
+    assert math.isnan(model.noise_rate_)
+    assert 1 - model.transition_matrix_.diagonal().mean() == pytest.approx(0.3, abs=0.1)
+    assert "allows for" in noise_sentence(findings)
+    (shown,) = findings.assessments
+    assert (shown.labels, shown.score.low) == ("given", None)
+    model.save(tmp_path / "model")
+    page = (tmp_path / "model/report.html").read_text()
+    assert "There is no interval" in page
+    assert "<p>90% interval" not in page
+    assert (
+        load(tmp_path / "model").retune("macro_f1")._fitted.findings.assessments[0].score.low
+        is None
+    )
+
+
+def test_a_few_checked_rows_undo_a_consistent_mistake(tmp_path):
+    features, true = blobs([1500, 1500], gap=2.5)
+    features = np.c_[features, np.random.default_rng(1).normal(size=3000)]
+    given = np.where((features[:, 2] > 0.2) & (np.arange(3000) % 5 > 0), 1, true)
+    shuffled = np.random.default_rng(2).permutation(3000)
+    train, test = shuffled[:1500], shuffled[1500:]
+    checked = np.where(np.arange(1500) < 150, true[train], np.nan)
+    plain, helped = (
+        SteadfitClassifier(effort="quick").fit(features[train], given[train], checked=each)
+        for each in (None, checked)
+    )
+    assert helped._fitted.predictor.model.recast is not None
+    assert helped.score(features[test], true[test]) > plain.score(features[test], true[test]) + 0.05
+    helped.save(tmp_path / "model")
+    again = load(tmp_path / "model").predict_proba(features[test])
+    assert again == pytest.approx(helped.predict_proba(features[test]))
+    assert again.sum(1) == pytest.approx(1)
+
+
+def test_the_model_does_not_depend_on_how_jobs_share_the_threads(tiny_effort):
+    features, true = blobs([150, 100, 50])
+    one, three = (
+        SteadfitClassifier(effort="quick", noise=0.2, n_jobs=n).fit(features, flip(true, 0.2))
+        for n in (1, 3)
+    )
+    assert one.predict_proba(features) == pytest.approx(three.predict_proba(features), abs=1e-3)
 
 
 def test_labels_are_never_called_clean_and_suspects_are_still_ranked():

@@ -186,7 +186,8 @@ def test_rules_are_shown_as_met_or_missed(clean, pages):
 
 
 def test_the_verdict_has_the_figures_under_a_threat(clean, noisy):
-    attacked, contest = noisy.findings.assessments[-1], Contest("accuracy", {"a": 0.7, "b": 0.6})
+    attacked = replace(noisy.findings.assessments[0], labels="given")
+    contest = Contest("accuracy", {"a": 0.7, "b": 0.6})
     robust = Robust("linf:0.1", "accuracy", attacked, exact=False, contest=contest)
     verdict = section(page_of(clean, robust=robust), "verdict")
     assert f"Under the attack linf:0.1, accuracy is {attacked.score.value:.1%}" in verdict
@@ -204,7 +205,8 @@ def test_a_network_without_its_rows_claims_no_exact_counts(clean):
 def test_an_unknown_noise_rate_gives_no_figure(noisy):
     page = page_of(noisy, noise_rate=None)
     assert "Unknown" in section(page, "verdict")
-    assert "%" not in section(page, "labels")
+    assert "cannot be told" in section(page, "labels")
+    assert section(page, "labels").count("%") == 1  # What the model allows for, and no matrix.
     assert "likely wrong" not in page
 
 

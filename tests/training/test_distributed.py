@@ -40,7 +40,10 @@ def all_runs(folder, rank):
         "cnlcu": ([partial(StackedMLP, 4, 3, hidden=[5])], {"teaching": taught("cnlcu_soft")}),
         "co-teaching": ([WithSpareLayer] * 2, {"teaching": taught(), "sharpness": shared}),
         "jocor": ([WithSpareLayer] * 2, {"teaching": taught("jocor"), "accumulate": 2}),
-        "decoupling": ([WithSpareLayer] * 3, {"teaching": Teaching("decoupling"), "clip": 0.1}),
+        "decoupling": (
+            [WithSpareLayer] * 3,
+            {"teaching": Teaching("decoupling"), "clip_norm": 0.1},
+        ),
         "threat": ([partial(nn.Linear, 4, 3)], {"threat": Threat(2, 0.3), "sharpness": shared}),
         "csst": ([WithSpareLayer], {"balance": "csst", "objective": "g_mean"}),
         "fixmatch": (

@@ -96,7 +96,7 @@ REFUSALS = {
     "epochs must": {"epochs": 0},
     "batch_size must": {"batch_size": 1.5},
     "average is": {"average": 1},
-    "clip must": {"clip": 0},
+    "clip_norm must": {"clip_norm": 0},
     "Unknown precision": {"precision": "fp16"},
     "Unknown device": {"device": "gpu"},
     "no device 'cuda:99'": {"device": "cuda:99"},

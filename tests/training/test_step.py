@@ -109,7 +109,7 @@ def test_each_method_matches_a_hand_written_loop(data, method, n_peers):
 def test_stacked_peers_train_like_separate_ones_with_every_sharpness_step(data, method, variant):
     stacked = StackedMLP(4, 3, hidden=[6]).double()
     separate, flat = unstacked(stacked), unstacked(stacked)
-    options = {"teaching": teaching_for(method), "clip": 0.3, "epochs": 2}
+    options = {"teaching": teaching_for(method), "clip_norm": 0.3, "epochs": 2}
     options |= {"batch_size": 12, "accumulate": 2} if variant == "m-sharpness" else {}
     train(stacked, data, sharpness=VARIANTS[variant], **options)
     train(separate, data, sharpness=VARIANTS[variant], **options)
@@ -258,7 +258,7 @@ def test_mixed_precision_keeps_sam_and_clipping(data, precision):
 
     def change(**options):
         models = deepcopy(start)
-        train(models, (x, y), teaching=teaching_for("co_teaching"), clip=0.2, **options)
+        train(models, (x, y), teaching=teaching_for("co_teaching"), clip_norm=0.2, **options)
         return weights(models) - weights(start)
 
     exact, plain = change(sharpness=Sharpness(rho=1)), change()

@@ -22,14 +22,14 @@ def show_assessment(
     """Print the objective, the rules and each class's figures, by the first kind of label."""
     best, *others = assessments
     say(words.score_sentence(goal, best), bold=True)
-    say(f"That is {goal.description}.")
+    say(f"That is {goal.description}. {words.no_interval_sentence(best)}".rstrip())
     for other in others:
         say(words.given_sentence(goal, best, other))
     for result in best.rules:
         say(words.rule_sentence(result))
     shown = list(range(len(counts)))
     if len(shown) > _CLASSES_SHOWN:
-        shown.sort(key=lambda index: (best.recall[index] or Figure(2, 2, 2)).value)
+        shown.sort(key=lambda index: (best.recall[index] or Figure(2)).value)
         say(f"The {_CLASSES_SHOWN} of {len(counts)} classes that do worst; --json has them all.")
     say()
     header = ["class", "rows", "found (recall)", "90% interval", "right when named (precision)"]
@@ -141,7 +141,7 @@ def fit_json(fitted: Fitted, out: Path) -> dict[str, Any]:
     }
 
 
-def _figure(figure: Figure | None) -> dict[str, float] | None:
+def _figure(figure: Figure | None) -> dict[str, float | None] | None:
     return figure._asdict() if figure else None
 
 
@@ -149,7 +149,7 @@ def _class_figures(
     goal: Goal, assessment: Assessment, robust: Robust | None, index: int
 ) -> list[str]:
     found, right = assessment.recall[index], assessment.precision[index]
-    note = "too small to judge" if index in goal.ignored else words.span(found)
+    note = "too small to judge" if index in goal.ignored else words.span(found) or "-"
     shares = [found, right, *([robust.assessment.recall[index]] if robust else [])]
     first, *rest = (words.number(share.value) if share else "-" for share in shares)
     return [first, note, *rest]

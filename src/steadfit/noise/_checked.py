@@ -8,6 +8,12 @@ _LEAST_UNSUSPECTED = 15
 _LEAST_COVERED = 0.9
 
 
+def count(labels: Tensor, others: Tensor, n_classes: int, weights: Tensor) -> Tensor:
+    """Add up weights by [label, other], where the other is a prediction or a second label."""
+    cells = (labels * n_classes + others).bincount(weights.double(), n_classes**2)
+    return cells.reshape(n_classes, n_classes)
+
+
 def checked_weights(checked: Tensor, labels: Tensor, suspicion: Tensor) -> Tensor | None:
     """Give each checked row the number of rows it stands for, and the others 0.
 

@@ -10,25 +10,23 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from steadfit._errors import InputError
-from steadfit.noise._checked import checked_weights
-from steadfit.noise._gate import can_tell_noise_from_overlap
+from steadfit.noise._checked import checked_weights, count
+from steadfit.noise._gate import choose_transition
 from steadfit.noise._likelihood import (
     Evidence,
     Fit,
     blend_log_probs,
     fit_blend,
-    fit_blend_and_transition,
+    fit_given_labels,
     fit_transition,
     floored_log_probs,
     joint_log_probs,
     safe_log,
     with_unmixed,
 )
-from steadfit.noise._transition import as_transition, forget_rates
+from steadfit.noise._transition import as_transition, forget_rates, is_noisy
 
 TINY_CLASS = 10  # A class with fewer rows is taken on trust.
-NEGLIGIBLE_NOISE = 0.02
-_CONFIDENT_SHARE = 0.25
 _MOST_CELLS = 1_000_000  # Rows times classes; the few parameters need no more.
 
 
@@ -103,7 +101,9 @@ class NoiseModel:
     Attributes:
         fit: The transition matrix and the blend. With `unmix`, that is a blend of the learners as
             `with_unmixed` extends them; without, it keeps a linear model linear.
-        believed: Whether noise could be told from overlap.
+        believed: Whether noise could be told from overlap. If not, T is the identity, or with
+            `hedge` a cautious estimate, where the labels call for one.
+        evidence: The rows, as the likelihood takes them.
     """
 
     def __init__(
@@ -115,36 +115,37 @@ class NoiseModel:
         weights: Tensor | None = None,
         checked: Tensor | None = None,
         unmix: bool = True,
+        hedge: bool = False,
     ) -> None:
         self._unmix = unmix
         self._checked = torch.full((len(labels),), -1) if checked is None else checked.cpu().long()
-        self._evidence = _evidence(logits, labels, weights, self._checked)
-        n_rows, n_classes = self._evidence.allowed.shape
+        self.evidence = _evidence(logits, labels, weights, self._checked)
+        n_rows, n_classes = self.evidence.allowed.shape
         self._sample = torch.randperm(n_rows, generator=torch.Generator().manual_seed(0))
         self._sample = self._sample[: max(_MOST_CELLS // n_classes, 20 * n_classes)].sort().values
-        if isinstance(noise, str) and noise == "auto":
-            transition = self._measured_transition()
+        self.believed = True
+        if not (isinstance(noise, str) and noise == "auto"):
+            self._transition = as_transition(noise, n_classes)
+        elif self._counted is not None:
+            self._transition = fit_transition(self._checked_counts(self._counted))
         else:
-            transition = as_transition(noise, n_classes)
-        self.believed = transition is not None
-        self._transition = torch.eye(n_classes).double() if transition is None else transition
+            self._transition, self.believed = self._transition_from_learners(hedge=hedge)
         self.fit = fit_blend(self._unmixed(self._sample), self._transition)
 
     def estimate(self) -> NoiseEstimate:
         """Apply the fit to every row."""
-        evidence, transition = self._evidence, self._transition
+        evidence, transition = self.evidence, self._transition
         log_true = self._log_true(self.fit, torch.arange(len(evidence.labels)))
         posterior = joint_log_probs(evidence, log_true, safe_log(transition)).softmax(1)
         own = one_hot(evidence.labels, len(transition)).bool()
         prior = evidence.weights @ posterior / evidence.weights.sum()
         # Checked rows also show the consistent mistakes, which the learners take for right.
-        counted = evidence.weights if self._stands_for is None else self._stands_for
+        counted = evidence.weights if self._counted is None else self._counted
         rate = float(counted @ posterior.masked_fill(own, 0).sum(1) / counted.sum())
         # With T near the identity, q only repeats the label, and the features alone must decide.
-        if prior @ (1 - transition.diagonal()) < NEGLIGIBLE_NOISE:
-            verdict = (log_true + evidence.allowed).softmax(1)
-        else:
-            verdict = posterior
+        verdict = posterior
+        if not is_noisy(transition, prior):
+            verdict = (log_true + evidence.allowed.log()).softmax(1)
         return NoiseEstimate(
             rate=rate if self.believed else math.nan,
             transition=transition,
@@ -157,7 +158,7 @@ class NoiseModel:
 
     def unseen_probabilities(self, folds: Tensor) -> Tensor:
         """Give p(true | x) for each fold's rows from a blend fitted to the other folds alone."""
-        unseen = torch.zeros_like(self._evidence.allowed)
+        unseen = torch.zeros_like(self.evidence.allowed)
         for fold in torch.unique(folds):
             others = self._sample[folds[self._sample] != fold]
             fit = fit_blend(self._unmixed(others), self._transition, start=self.fit)
@@ -166,40 +167,42 @@ class NoiseModel:
         return unseen
 
     @cached_property
-    def _plain(self) -> Fit:
-        """The blend that predicts the given labels as they are."""
-        sample = self._evidence.take(self._sample)
-        as_given = sample._replace(allowed=torch.zeros_like(sample.allowed))
-        return fit_blend(as_given, torch.eye(sample.allowed.shape[1]).double())
-
-    @cached_property
-    def _stands_for(self) -> Tensor | None:
-        """The weight that each checked row stands for, if they can stand for all rows."""
+    def stands_for(self) -> Tensor | None:
+        """How many rows each checked row stands for, if they can stand for all."""
         if (self._checked < 0).all():
             return None
-        log_probs, labels, weights, _ = self._evidence
+        log_probs, labels, *_ = self.evidence
         log_given = blend_log_probs(log_probs, self._plain.blend, self._plain.bias)
-        rows = checked_weights(self._checked, labels, -log_given.gather(1, labels[:, None])[:, 0])
-        return None if rows is None else rows * weights
+        return checked_weights(self._checked, labels, -log_given.gather(1, labels[:, None])[:, 0])
 
-    def _measured_transition(self) -> Tensor | None:
-        """T from checked rows if they can stand for all, else from the learners, else None."""
-        evidence, sample = self._evidence, self._evidence.take(self._sample)
-        n_classes = evidence.allowed.shape[1]
-        if self._stands_for is not None:
-            return fit_transition(_checked_counts(evidence, self._checked, self._stands_for))
-        open_to_doubt = sample.allowed.isfinite().sum(1) > 1
-        if not open_to_doubt.any():
-            return None
-        fit = fit_blend_and_transition(sample, _confident_counts(sample, self._plain))
-        if not can_tell_noise_from_overlap(sample, fit):
-            return None
-        tiny = evidence.labels.bincount(minlength=n_classes) < TINY_CLASS
-        trusting = torch.where(tiny | tiny[:, None], torch.eye(n_classes), fit.transition)
-        return trusting / trusting.sum(1, keepdim=True)
+    @cached_property
+    def _plain(self) -> Fit:
+        return fit_given_labels(self.evidence.take(self._sample))
+
+    @property
+    def _counted(self) -> Tensor | None:
+        return None if self.stands_for is None else self.stands_for * self.evidence.weights
+
+    def _checked_counts(self, weights: Tensor) -> Tensor:
+        """Count [true, given] over the checked rows, scaled to their effective number (Kish)."""
+        n_classes = self.evidence.allowed.shape[1]
+        cells = count(self._checked.clamp(min=0), self.evidence.labels, n_classes, weights)
+        return cells * weights.sum() / weights.square().sum()
+
+    def _transition_from_learners(self, *, hedge: bool) -> tuple[Tensor, bool]:
+        sample = self.evidence.take(self._sample)
+        identity = torch.eye(sample.allowed.shape[1]).double()
+        if not (sample.allowed.sum(1) > 1).any():  # No row is open to doubt.
+            return identity, False
+        transition, believed = choose_transition(sample, self._plain)
+        if not (believed or hedge):
+            return identity, False
+        tiny = self.evidence.labels.bincount(minlength=len(identity)) < TINY_CLASS
+        trusting = torch.where(tiny | tiny[:, None], identity, transition)
+        return trusting / trusting.sum(1, keepdim=True), believed
 
     def _unmixed(self, rows: Tensor) -> Evidence:
-        evidence = self._evidence.take(rows)
+        evidence = self.evidence.take(rows)
         if not self._unmix:
             return evidence
         return evidence._replace(log_probs=with_unmixed(evidence.log_probs, self._transition))
@@ -237,27 +240,4 @@ def _evidence(logits: Tensor, labels: Tensor, weights: Tensor | None, checked: T
     tiny = labels.bincount(minlength=n_classes) < TINY_CLASS
     known = torch.where(checked >= 0, checked, torch.where(tiny[labels], labels, -1))[:, None]
     possible = torch.where(known >= 0, known == torch.arange(n_classes), ~tiny)
-    return Evidence(log_probs, labels, weights, possible.double().log())
-
-
-def _confident_counts(evidence: Evidence, plain: Fit) -> Tensor:
-    """Count the labels of the surest rows of each predicted class, scaled up to all its rows.
-
-    A flexible learner absorbs flips that go one way as a shift in probability, which the
-    likelihood alone then reads as no noise. They show here, where the class is not in doubt.
-    """
-    confidence, predicted = blend_log_probs(evidence.log_probs, plain.blend, plain.bias).max(1)
-    counts = torch.zeros_like(plain.transition)
-    for true in range(len(counts)):
-        rows = (predicted == true).nonzero()[:, 0]
-        order = confidence[rows].argsort(descending=True, stable=True)
-        rows = rows[order[: int(len(rows) * _CONFIDENT_SHARE)]]
-        counts[true].index_add_(0, evidence.labels[rows], evidence.weights[rows] / _CONFIDENT_SHARE)
-    return counts
-
-
-def _checked_counts(evidence: Evidence, checked: Tensor, weights: Tensor) -> Tensor:
-    """Count [true, given] over the checked rows, scaled to their effective number (Kish)."""
-    n_classes = evidence.allowed.shape[1]
-    cells = (checked.clamp(min=0) * n_classes + evidence.labels).bincount(weights, n_classes**2)
-    return cells.reshape(n_classes, n_classes) * weights.sum() / weights.square().sum()
+    return Evidence(log_probs, labels, weights, possible.double())

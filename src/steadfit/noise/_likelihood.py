@@ -4,17 +4,14 @@ p(true | x) = softmax(sum_m a_m log p_m(x) + b), and a given label y has the pro
 sum_c p(c | x) T[c, y].
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from scipy.optimize import Bounds, minimize
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn.functional import logsigmoid
-from torch.nn.utils import parameters_to_vector
+
+from steadfit.noise._minimise import minimise, normal_cost
 
 # Standard deviations of the priors, on the logit scale.
 _BLEND_SPREAD = 2.0
@@ -31,11 +28,11 @@ class Evidence(NamedTuple):
     log_probs: Tensor  # (learners, rows, classes)
     labels: Tensor  # (rows,)
     weights: Tensor  # (rows,)
-    allowed: Tensor  # (rows, classes): 0 where the class may be the true one, else -inf.
+    allowed: Tensor  # (rows, classes): 1 where the class may be the true one, else 0.
 
     def take(self, rows: Tensor) -> "Evidence":
         """Pick rows by position or mask."""
-        return Evidence(self.log_probs[:, rows], *(each[rows] for each in self[1:]))
+        return Evidence(self.log_probs[:, rows].contiguous(), *(each[rows] for each in self[1:]))
 
 
 class Fit(NamedTuple):
@@ -73,7 +70,7 @@ def blend_log_probs(log_probs: Tensor, blend: Tensor, bias: Tensor) -> Tensor:
 
 def joint_log_probs(evidence: Evidence, log_true: Tensor, log_transition: Tensor) -> Tensor:
     """Give log p(true class, the given label | x), shape `(rows, classes)`."""
-    return log_true + log_transition.T[evidence.labels] + evidence.allowed
+    return log_true + log_transition.T[evidence.labels] + evidence.allowed.log()
 
 
 def safe_log(transition: Tensor) -> Tensor:
@@ -88,28 +85,58 @@ def fit_blend(evidence: Evidence, transition: Tensor, start: Fit | None = None) 
     if start is not None:
         blend, bias = start.blend.clone().requires_grad_(), start.bias.clone().requires_grad_()
     cost = partial(_blend_cost, evidence, blend, bias, log_transition)
-    _minimise(cost, [blend, bias], evidence.weights.sum(), bounded=len(blend))
+    minimise(cost, [blend, bias], evidence.weights.sum(), bounded=len(blend))
     return Fit(blend.detach(), bias.detach(), transition)
+
+
+def fit_given_labels(evidence: Evidence, start: Fit | None = None) -> Fit:
+    """Fit the blend that predicts the given labels as they are."""
+    as_given = evidence._replace(allowed=torch.ones_like(evidence.allowed))
+    return fit_blend(as_given, torch.eye(evidence.allowed.shape[1]).double(), start)
 
 
 def fit_blend_and_transition(evidence: Evidence, counts: Tensor) -> Fit:
     """Fit both together; `counts[c, y]` are further rows of class c that were labelled y."""
-    (blend, bias), flips = _starting_blend(evidence), _Flips.start(counts)
+    flips = _Flips.start(counts)
+    return _fit_with_flips(evidence, counts, flips, [*_starting_blend(evidence), *flips])
+
+
+def fit_blend_and_even_flips(evidence: Evidence, start: Fit) -> Fit:
+    """Fit the blend with flips that pay no heed to the true class.
+
+    All classes share one rate, and some labels are likelier than others to be the wrong one. This
+    needs no class to be beyond doubt anywhere, only each to be out of the question somewhere.
+    """
+    prior = blend_log_probs(evidence.log_probs, start.blend, start.bias).exp().mean(0)
+    joint = prior[:, None] * start.transition
+    flips, counts = _Flips.start(joint * evidence.weights.sum()), torch.zeros_like(joint)
+    columns = safe_log((joint.sum(0) - joint.diagonal()) / (1 - prior).clamp(min=1e-6))
+    flips = flips._replace(columns=(columns - columns.mean()).clamp(-5, 5).requires_grad_())
+    blend, bias = start.blend.clone().requires_grad_(), start.bias.clone().requires_grad_()
+    return _fit_with_flips(evidence, counts, flips, [blend, bias, flips.shared_rate, flips.columns])
+
+
+def _fit_with_flips(evidence: Evidence, counts: Tensor, flips: "_Flips", free: list[Tensor]) -> Fit:
+    blend, bias, *_ = free
 
     def cost() -> Tensor:
         log_transition = flips.log_transition()
-        return _blend_cost(evidence, blend, bias, log_transition) + flips.cost(
-            counts, log_transition
-        )
+        misfit = _blend_cost(evidence, blend, bias, log_transition)
+        return misfit + flips.cost(counts, log_transition)
 
-    _minimise(cost, [blend, bias, *flips], evidence.weights.sum(), bounded=len(blend))
+    minimise(cost, free, evidence.weights.sum(), bounded=len(blend))
     return Fit(blend.detach(), bias.detach(), flips.log_transition().detach().exp())
+
+
+def log_likelihood(evidence: Evidence, fit: Fit) -> float:
+    """Of the given labels, and of the checked ones."""
+    return -float(_Misfit.apply(evidence, fit.blend, fit.bias, safe_log(fit.transition)))
 
 
 def fit_transition(counts: Tensor) -> Tensor:
     """Smooth counts by [true, given] into a transition matrix."""
     flips = _Flips.start(counts)
-    _minimise(lambda: flips.cost(counts, flips.log_transition()), list(flips), counts.sum())
+    minimise(lambda: flips.cost(counts, flips.log_transition()), list(flips), counts.sum())
     return flips.log_transition().detach().exp()
 
 
@@ -136,9 +163,9 @@ class _Flips(NamedTuple):
     def cost(self, counts: Tensor, log_transition: Tensor) -> Tensor:
         return (
             -(counts * log_transition).sum()
-            + _normal_cost(self.shared_rate, _SHARED_RATE_SPREAD)
-            + _normal_cost(self.class_rates, _RATE_SPREAD)
-            + _normal_cost(self.columns, _COLUMN_SPREAD)
+            + normal_cost(self.shared_rate, _SHARED_RATE_SPREAD)
+            + normal_cost(self.class_rates, _RATE_SPREAD)
+            + normal_cost(self.columns, _COLUMN_SPREAD)
             + 2 * (2 * self.cells.square()).log1p().sum()  # Heavy tails: a few cells may stand out.
         )
 
@@ -149,44 +176,35 @@ def _starting_blend(evidence: Evidence) -> tuple[Tensor, Tensor]:
     return blend.requires_grad_(), blend.new_zeros(n_classes).requires_grad_()
 
 
-def _normal_cost(values: Tensor, spread: float) -> Tensor:
-    return values.square().sum() / (2 * spread**2)
-
-
 def _blend_cost(evidence: Evidence, blend: Tensor, bias: Tensor, log_transition: Tensor) -> Tensor:
-    log_true = blend_log_probs(evidence.log_probs, blend, bias)
-    likelihood = joint_log_probs(evidence, log_true, log_transition).logsumexp(1)
     return (
-        -(evidence.weights @ likelihood)
-        + _normal_cost(blend - 1 / len(blend), _BLEND_SPREAD)
-        + _normal_cost(bias, _BIAS_SPREAD)
+        _Misfit.apply(evidence, blend, bias, log_transition)
+        + normal_cost(blend - 1 / len(blend), _BLEND_SPREAD)
+        + normal_cost(bias, _BIAS_SPREAD)
     )
 
 
-def _minimise(
-    cost: Callable[[], Tensor], parameters: list[Tensor], n_rows: Tensor, *, bounded: int = 0
-) -> None:
-    """Run L-BFGS-B in place. The first `bounded` values may not go below 0."""
-    sizes = [parameter.numel() for parameter in parameters]
+class _Misfit(torch.autograd.Function):
+    """Minus the log-likelihood. Its gradient is p - q, several times quicker than autograd's."""
 
-    def place(vector: np.ndarray) -> None:
-        with torch.no_grad():
-            for parameter, values in zip(
-                parameters, torch.tensor(vector).split(sizes), strict=True
-            ):
-                parameter.copy_(values.view_as(parameter))
+    @staticmethod
+    def forward(
+        context: Any, evidence: Evidence, blend: Tensor, bias: Tensor, log_transition: Tensor
+    ) -> Tensor:
+        log_probs, labels, weights, allowed = evidence
+        flat = log_probs.flatten(1)
+        p = (blend @ flat).view_as(allowed).add_(bias)
+        p = p.sub_(p.amax(1, keepdim=True)).clamp_(min=-200).exp_()
+        q = log_transition.T.exp().index_select(0, labels).mul_(allowed).mul_(p)
+        totals, explained = (each @ torch.ones_like(bias) for each in (p, q))
+        q *= (weights / explained)[:, None]
+        errors = p.mul_((weights / totals)[:, None]).sub_(q)
+        by_cell = None
+        if context.needs_input_grad[3]:
+            by_cell = -torch.zeros_like(log_transition).index_add_(0, labels, q).T
+        context.gradients = flat @ errors.flatten(), errors.sum(0), by_cell
+        return weights @ (totals / explained).log_()
 
-    def value_and_gradient(vector: np.ndarray) -> tuple[float, np.ndarray]:
-        place(vector)
-        with torch.enable_grad():
-            value = cost() / n_rows.clamp(min=1)
-            gradients = torch.autograd.grad(value, parameters)
-        return value.item(), parameters_to_vector(gradients).numpy()
-
-    start = parameters_to_vector(parameters).detach().numpy()
-    bounds = Bounds(np.where(np.arange(len(start)) < bounded, 0, -np.inf), np.inf)
-    options = {"maxiter": 200, "ftol": 1e-8, "gtol": 1e-6}
-    # SciPy's own BLAS threads would spin against torch's.
-    with threadpool_limits(1, user_api="blas"):
-        result = minimize(value_and_gradient, start, jac=True, bounds=bounds, options=options)
-    place(result.x)
+    @staticmethod
+    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *(None if each is None else scale * each for each in context.gradients)

@@ -9,6 +9,13 @@ from torch import Tensor
 
 from steadfit._errors import InputError
 
+_NEGLIGIBLE = 0.02
+
+
+def is_noisy(transition: Tensor, prior: Tensor) -> bool:
+    """Tell whether T flips enough of the labels to be worth correcting for."""
+    return bool(prior @ (1 - transition.diagonal()) >= _NEGLIGIBLE)
+
 
 def symmetric_transition(rate: float, n_classes: int) -> Tensor:
     """The matrix in which a share `rate` of each class is spread evenly over the others."""

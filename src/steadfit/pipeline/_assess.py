@@ -10,15 +10,19 @@ from torch import Tensor
 from steadfit.objectives import precision, recall
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._interval import interval
-from steadfit.pipeline._judge import Labels, Tally
+from steadfit.pipeline._held_out import HeldOut
+from steadfit.pipeline._judge import Labels, Tally, is_fair
 
 
 class Figure(NamedTuple):
-    """A value with its 90% interval. It is None where there are no rows to judge it on."""
+    """A value with its 90% interval. It is None where there are no rows to judge it on.
+
+    The ends are None where wrong labels bias the value, so that no interval would hold the truth.
+    """
 
     value: float
-    low: float
-    high: float
+    low: float | None = None
+    high: float | None = None
 
 
 class RuleResult(NamedTuple):
@@ -66,7 +70,17 @@ class Assessment:
         )
 
 
-def assess(goal: Goal, tally: Tally, labels: Labels) -> Assessment:
+def forecast(goal: Goal, held: HeldOut, tally: Tally, labels: Labels) -> Assessment:
+    """Assess held-out predictions, with intervals for the figures on as many rows again.
+
+    Two samples differ by as much as one of half the size differs from the truth. Checked rows are
+    so few that their own error is nearly all of it.
+    """
+    halved = tally if labels == "checked" else tally._replace(counts=tally.counts / 2)
+    return assess(goal, halved, labels, intervals=is_fair(held, labels))
+
+
+def assess(goal: Goal, tally: Tally, labels: Labels, *, intervals: bool = True) -> Assessment:
     """Compute every figure that is shown about one set of predictions."""
     confusion, n_classes = tally.confusion, len(goal.classes)
 
@@ -74,13 +88,16 @@ def assess(goal: Goal, tally: Tally, labels: Labels) -> Assessment:
         score = goal.score(matrix) if goal.scorable else torch.tensor(torch.nan)
         return torch.cat([score[None], recall(matrix), precision(matrix), goal.rule_values(matrix)])
 
-    point, low, high = interval(lambda drawn: measure(tally.to_confusion(drawn)), tally.counts)
+    columns = [measure(confusion)]
+    if intervals:
+        columns += interval(lambda drawn: measure(tally.to_confusion(drawn)), tally.counts)[1:]
     if labels == "corrected":
         # The correction can clip a single class at 100% in every draw. It is never surer than
         # as many true labels would be.
         _, sure_low, sure_high = interval(measure, confusion * tally.counts.sum())
+        _, low, high = columns
         low[1:], high[1:] = low.fmin(sure_low)[1:], high.fmax(sure_high)[1:]
-    values = torch.stack([point, low, high], 1).numpy()
+    values = torch.stack(columns, 1).numpy()
     values[1 : 1 + n_classes][(tally.counts.sum(1) == 0).numpy()] = np.nan
     values[1 + n_classes : 1 + 2 * n_classes][(tally.counts.sum(0) == 0).numpy()] = np.nan
     score, *figures = (Figure(*row.tolist()) if np.isfinite(row).all() else None for row in values)

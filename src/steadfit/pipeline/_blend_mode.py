@@ -1,6 +1,9 @@
 """Step 2 in `blend` mode: cross-fit several learners, then again once the noise is known."""
 
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,23 +11,21 @@ from torch import Tensor
 
 from steadfit._progress import task as progress
 from steadfit.noise import NoiseEstimate
-from steadfit.objectives import balanced_accuracy
-from steadfit.objectives._decision import bayes_rule
+from steadfit.noise._transition import is_noisy
 from steadfit.pipeline._calibrate import calibrate
+from steadfit.pipeline._correction import Correction
 from steadfit.pipeline._effort import EFFORTS
 from steadfit.pipeline._folds import assign_folds, validation_rows
 from steadfit.pipeline._held_out import HeldOut
-from steadfit.pipeline._judge import best_labels, tally
 from steadfit.pipeline._learnt import Learnt
 from steadfit.pipeline._lesson import Labelled, Lesson
 from steadfit.pipeline._task import Task
+from steadfit.pipeline._threads import Job, run_jobs
 from steadfit.pipeline._trainers import FIRST_ROUND, SECOND_ROUND, Trainers
 from steadfit.predictor._blend import Blend, learner_logits
 from steadfit.predictor._constant import Constant
 from steadfit.predictor._learner import Inputs, Learner
 from steadfit.predictor._scaling import Scaling
-
-_WORTH_A_SECOND_ROUND = 0.03
 
 
 class CrossFit:
@@ -45,31 +46,49 @@ class CrossFit:
 
     def train(self, trainers: Trainers, title: str, noise: NoiseEstimate | None = None) -> None:
         """Add learners to every fold. Of `noise`, only T and the prior reach them."""
-        shape, trained = (len(self.rows), len(self.task.classes)), set()
-        logits = {name: torch.zeros(shape, dtype=torch.float32) for name in trainers}
-        with progress(title, len(self.learners) * len(trainers)) as advance:
-            for fold, learners in enumerate(self.learners):
-                lesson, held = self._lesson(fold), self.folds == fold
-                if noise is not None:
-                    lesson = replace(lesson, transition=noise.transition, prior=noise.prior)
-                inputs = self.rows.inputs.take(held)
-                for name, trainer in trainers.items():
-                    learner = trainer(lesson)
-                    trained |= {name} if learner else set()
-                    learners[name] = learner or Constant(lesson.label_shares.log())
-                    logits[name][held] = learner_logits(learners[name], inputs).float()
-                    advance(1)
-        self.logits |= {name: logits[name] for name in trainers if name in trained} or logits
+        lessons = [self._lesson(fold) for fold in range(len(self.learners))]
+        if noise is not None:
+            correction = Correction.of(noise.transition, noise.prior, len(self.rows))
+            lessons = [replace(lesson, correction=correction) for lesson in lessons]
+        shape = len(self.rows), len(self.task.classes)
+        logits = {name: torch.empty(shape, dtype=torch.float32) for name in trainers}
 
-    def blend(self, transition: Tensor | None = None) -> tuple[Blend, NoiseEstimate, HeldOut]:
-        """Fit the noise model over all learners so far."""
-        logits = torch.stack(list(self.logits.values()))
+        def teach(fold: int, name: str, trainer: Callable[[Lesson], Learner | None]) -> None:
+            learner = trainer(lessons[fold]) or Constant(lessons[fold].label_shares.log())
+            held = np.flatnonzero(self.folds == fold)
+            logits[name][held] = learner_logits(learner, self.rows.source.take(held)).float()
+            self.learners[fold][name] = learner
+
+        jobs = {
+            (name, fold): Job(partial(teach, fold, name, each.fit), (each.after, fold), each.alone)
+            for name, each in trainers.items()
+            for fold in range(len(lessons))
+        }
+        with progress(title, len(jobs)) as advance:
+            run_jobs(jobs, advance)
+        for name in trainers:
+            if not all(isinstance(learners[name], Constant) for learners in self.learners):
+                self.logits[name] = logits[name]
+        self.logits = self.logits or dict([logits.popitem()])
+
+    def blend(
+        self, names: Iterable[str], earlier: NoiseEstimate | None = None, *, hedge: bool = True
+    ) -> tuple[Blend, NoiseEstimate, HeldOut]:
+        """Fit the noise model over some learners. T stays that of an `earlier` estimate."""
+        names = list(names)
         with progress("Estimating the label noise"):
             noise, held = calibrate(
-                self.task, logits, torch.tensor(self.folds), transition=transition, unmix=True
+                self.task,
+                torch.stack([self.logits[name] for name in names]),
+                torch.tensor(self.folds),
+                transition=None if earlier is None else earlier.transition,
+                linear=False,
+                hedge=hedge,
+                measured=earlier is None or not math.isnan(earlier.rate),
             )
-        folds = [{name: learners[name] for name in self.logits} for learners in self.learners]
-        return Blend(self.scaling, folds, noise.transition, noise.blend, noise.bias), noise, held
+        folds = [{name: learners[name] for name in names} for learners in self.learners]
+        model = Blend(self.scaling, folds, noise.transition, noise.blend, noise.bias, noise.recast)
+        return model, noise, held
 
     def _lesson(self, fold: int) -> Lesson:
         rows, seed = np.flatnonzero(self.folds != fold), (self.task.recipe.seed + fold) % 2**31
@@ -87,12 +106,15 @@ class CrossFit:
         )
 
 
-def learn_blend(task: Task) -> Learnt:
-    """Train, estimate the noise and, where it pays, train again with that knowledge."""
+def learn_blend(task: Task, *, hedge: bool = True) -> Learnt:
+    """Train, estimate the noise and, if there is any, train again with that knowledge.
+
+    The likelihood gives no weight to a learner that adds nothing, so no round needs dropping.
+    """
     folds = CrossFit(task)
     folds.train(FIRST_ROUND, "Training")
     stages = {f"{name} alone": logits.argmax(1) for name, logits in folds.logits.items()}
-    model, noise, held = folds.blend()
+    model, noise, held = folds.blend(folds.logits, hedge=hedge)
     stages["blend and noise model"] = held.unseen.argmax(1)
     notes = list(folds.notes)
     if len(task.unlabelled):
@@ -100,20 +122,10 @@ def learn_blend(task: Task) -> Learnt:
             f"Rows with no label were left out: {len(task.unlabelled):,}. "
             "--mode network can learn from them."
         )
-    if folds.effort.second_round and noise.rate >= _WORTH_A_SECOND_ROUND:
+    if is_noisy(noise.transition, noise.prior):
+        n_before = len(folds.logits)
         folds.train(SECOND_ROUND, "Training again, allowing for wrong labels", noise)
-        second = folds.blend(noise.transition)
-        if second_round_pays(task, held, second[2]):
-            model, noise, held = second
+        if len(folds.logits) > n_before:
+            model, noise, held = folds.blend(folds.logits, noise)
             stages["second round"] = held.unseen.argmax(1)
     return Learnt(model, held, noise.rate, noise.p_wrong, noise.suggested, stages, notes)
-
-
-def second_round_pays(task: Task, first: HeldOut, second: HeldOut) -> bool:
-    """Compare two candidates by the first one's judge, frozen before the second existed."""
-
-    def score(held: HeldOut) -> float:
-        predictions = bayes_rule(task.goal, held.prior).predict(held.unseen)
-        return float(balanced_accuracy(tally(first, predictions, best_labels(first)).confusion))
-
-    return score(second) >= score(first)

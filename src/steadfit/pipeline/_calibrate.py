@@ -1,22 +1,29 @@
 """Step 3: from held-out logits to the noise model and calibrated probabilities."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from steadfit.noise import NoiseEstimate
 from steadfit.noise._estimate import TINY_CLASS, NoiseModel
+from steadfit.noise._recast import Recast, try_recast
+from steadfit.noise._transition import is_noisy
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._task import Task
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration(NoiseEstimate):
-    """A noise estimate, with the `blend` weights and the `bias` that gave its probabilities."""
+    """A noise estimate, with the `blend` weights and the `bias` that gave its probabilities.
+
+    Where there is a `recast`, that gave them instead.
+    """
 
     blend: Tensor
     bias: Tensor
+    recast: Recast | None = None
 
 
 def calibrate(
@@ -26,7 +33,9 @@ def calibrate(
     *,
     rows: Tensor | None = None,
     transition: Tensor | None = None,
-    unmix: bool = False,
+    linear: bool = True,
+    hedge: bool = False,
+    measured: bool = True,
 ) -> tuple[Calibration, HeldOut]:
     """Fit the blend of the learners, and the noise unless it is known.
 
@@ -36,7 +45,9 @@ def calibrate(
         folds: The fold of each of those rows.
         rows: Which of the task's rows they are, if not all.
         transition: Freezes the noise matrix.
-        unmix: Also blend each learner with the flips taken out, as `with_unmixed` does.
+        linear: Only weigh and shift the logits, so that the result can be folded into a network.
+        hedge: Where noise cannot be told from overlap, allow for some all the same.
+        measured: Whether a frozen matrix is a measurement, and not such a hedge.
     """
     given, checked, weights = (
         each if rows is None else each[rows] for each in (task.given, task.checked, task.weights)
@@ -50,10 +61,17 @@ def calibrate(
         noise="auto" if known is None else known,
         weights=weights / effect,
         checked=checked,
-        unmix=unmix,
+        unmix=not linear,
+        hedge=hedge,
     )
     noise = Calibration(**vars(model.estimate()), blend=model.fit.blend, bias=model.fit.bias)
     unseen = model.unseen_probabilities(folds)
+    if not measured:
+        noise = replace(noise, rate=math.nan)
+    if not linear and (found := try_recast(model.evidence, checked, folds, unseen, noise)):
+        recast, estimate, unseen = found
+        noise = replace(noise, recast=recast, **estimate)
+    suspected = noise.recast is not None or is_noisy(noise.transition, noise.prior)
     counts = task.given.bincount(minlength=len(task.classes))
     held = HeldOut(
         probabilities=noise.probabilities.to(torch.float32),
@@ -67,6 +85,8 @@ def calibrate(
         prior=noise.prior,
         tiny=counts < TINY_CLASS,
         design_effect=effect,
+        checked_weights=model.stands_for,
+        in_doubt=torch.tensor(suspected and math.isnan(noise.rate)),
     )
     return noise, held
 

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
 
 from steadfit._errors import InputError
-from steadfit.noise._estimate import NEGLIGIBLE_NOISE, TINY_CLASS
-from steadfit.noise._transition import forward_corrected_loss
+from steadfit.noise._estimate import TINY_CLASS
+from steadfit.noise._transition import forward_corrected_loss, is_noisy
 from steadfit.objectives._decision import bayes_rule
 from steadfit.pipeline._calibrate import Calibration, calibrate
 from steadfit.pipeline._folds import assign_folds
@@ -140,7 +140,7 @@ class Course:
 
     @property
     def noisy(self) -> bool:
-        return bool(self.prior @ (1 - self.transition.diagonal()) >= NEGLIGIBLE_NOISE)
+        return is_noisy(self.transition, self.prior)
 
     @property
     def unlabelled(self) -> list[int] | None:

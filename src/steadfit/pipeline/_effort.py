@@ -10,11 +10,10 @@ class Effort:
     Attributes:
         folds: Parts that are held out in turn.
         tree_rate: The learning rate of boosting.
-        centres: Rows that the kernel learner compares with, at most.
+        centres: Rows that the kernel learner compares with, where it does not take them all.
         width: Units in each hidden layer of a network.
-        steps: Updates of a network on a table of ordinary size.
-        radii: The SAM radii that the first round's peers try.
-        second_round: Whether to learn again once the noise is known.
+        steps: Updates of a network on a table of ordinary size; 0 for no networks.
+        sharp: Whether networks take sharpness-aware steps, and some are co-taught.
     """
 
     folds: int
@@ -22,12 +21,11 @@ class Effort:
     centres: int
     width: int
     steps: int
-    radii: tuple[float, ...]
-    second_round: bool
+    sharp: bool = False
 
 
 EFFORTS = {
-    "quick": Effort(3, 0.2, 500, 64, 150, (0.3,), second_round=False),
-    "standard": Effort(5, 0.12, 1000, 128, 300, (0.1, 0.4), second_round=True),
-    "thorough": Effort(10, 0.06, 2000, 192, 700, (0.05, 0.25, 0.7), second_round=True),
+    "quick": Effort(3, 0.3, 700, 0, 0),
+    "standard": Effort(5, 0.15, 1700, 128, 200),
+    "thorough": Effort(10, 0.06, 3000, 192, 600, sharp=True),
 }

@@ -11,10 +11,11 @@ from torch import Tensor
 from steadfit._errors import InputError
 from steadfit._progress import task as progress
 from steadfit.data._encoded import describe_problems
+from steadfit.noise._checked import count
 from steadfit.pipeline._assess import Assessment, assess
 from steadfit.pipeline._attack import Robust, is_exact, worst_predictions
 from steadfit.pipeline._fitted import Fitted
-from steadfit.pipeline._judge import Tally, count
+from steadfit.pipeline._judge import Tally
 from steadfit.pipeline._labels import as_column, class_indices
 from steadfit.pipeline._task import row_weights
 from steadfit.predictor._predictor import Predictor

@@ -69,7 +69,7 @@ def fine_tune(
         epochs=course.sizes.encoder_epochs,
         batch_size=_BATCH,
         average=None,
-        clip=1.0,
+        clip_norm=1.0,
     )
     tuned = {
         kind: TunedEncoder(spec, dict(encoders[kind].state_dict()))

@@ -13,7 +13,7 @@ from steadfit.objectives._bind import bind_goal
 from steadfit.objectives._decision import DecisionRule
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._specs import Objective, Require
-from steadfit.pipeline._assess import assess
+from steadfit.pipeline._assess import forecast
 from steadfit.pipeline._attack import Contest, Robust, decide_under_attack, is_exact
 from steadfit.pipeline._blend_mode import learn_blend
 from steadfit.pipeline._decide import decide, unseen_predictions
@@ -90,13 +90,14 @@ def _decide_and_assess(
                 goal, held, model.network, rows.table, threat.on_table(model.standardiser)
             )
             exact = is_exact(model.network, rule)
-            robust = Robust(threat.text, goal.name, assess(goal, counted, labels), exact, contest)
+            attacked = forecast(goal, held, counted, labels)
+            robust = Robust(threat.text, goal.name, attacked, exact, contest)
     best = best_labels(held)
     stages = rows.stages | {"decision rule": predictions}
     return rule, {
         "robust": robust,
         "assessments": [
-            assess(goal, tally(held, predictions, labels), labels)
+            forecast(goal, held, tally(held, predictions, labels), labels)
             for labels in dict.fromkeys((best, "given"))
         ],
         "stages": {
@@ -105,8 +106,8 @@ def _decide_and_assess(
         },
         "warnings": [
             f"{text} cannot be met{' under attack' if threat else ''}. This is the nearest model, "
-            f"which falls short by {gap:.3f} on the rows it was tuned on. Lower the floor, or add "
-            "rows or columns."
+            f"which falls short by {100 * gap:.1f} points on the rows it was tuned on. Lower the "
+            "floor, or add rows or columns."
             for text, gap in rule.shortfall.items()
         ],
     }

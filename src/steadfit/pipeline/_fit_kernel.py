@@ -1,7 +1,8 @@
 """Training the kernel learner.
 
 Least squares is linear in the labels, so a wrong label moves the fit by a bounded amount and
-random flips average out. The penalty is chosen by exact leave-one-out error.
+random flips average out. The best penalty is the ratio of noise to signal, whatever the number of
+rows, so it is chosen on a few of them, by exact leave-one-out error.
 """
 
 import torch
@@ -9,57 +10,112 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from steadfit.pipeline._lesson import Lesson
-from steadfit.predictor._kernel import Kernel, similarity
+from steadfit.predictor._kernel import Kernel, place, similarity_blocks
 
-_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
-_ROWS_PER_CENTRE = 30  # Beyond this many rows, more add little.
-_MEAN_SQUARED_DISTANCE = 1.5  # Between two scaled rows; it sets the width of the kernel.
+ROWS_PER_CENTRE = 15  # Beyond this many rows, more add little.
+_EXACT_ROWS_PER_CENTRE = 2.45  # Up to here, n^3 / 3 is less work than 2 n centres^2.
+_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_MEAN_SQUARED_DISTANCE = 4.5  # Between two placed rows; it sets the width of the kernel.
+_TRIAL_ROWS, _PILOT_ROWS, _PROBES = 0.4, 0.9, 300  # The first two are shares of `centres`.
+_MOST_OUTPUTS = 32
 
 
 def fit_kernel(lesson: Lesson) -> Kernel | None:
-    """Fit ridge regression on Nystrom features; None if no dense column varies."""
-    dense, labels, weights = _sample(lesson)
-    spread = 2 * ((dense - dense.mean(0)) * lesson.relevance).square().sum(1).mean()
-    if not spread > 1e-10:
+    """Fit exactly, or on many rows through some of them (Nystrom); None if no column varies."""
+    n_centres = lesson.effort.centres
+    dense, labels, weights = lesson.sample(n_centres * ROWS_PER_CENTRE)
+    if not ((dense - dense[:1]) * lesson.relevance).square().sum() > 1e-10:
         return None
-    scale = lesson.relevance * (_MEAN_SQUARED_DISTANCE / spread) ** 0.5
-    rows = dense * scale
-    centres = rows[: lesson.effort.centres].clone()
+    prior, roots = lesson.label_shares.float(), weights.sqrt()[:, None]
+    targets, metric = one_hot(labels, lesson.n_classes) - prior, _widened(dense, lesson.relevance)
+    rows = place(dense, metric)
 
+    few = slice(round(_TRIAL_ROWS * n_centres))
+    gram = _similarity(rows[few], rows[few]).mul_(roots[few]).mul_(roots[few].T)
+    penalty = best_penalty(gram, targets[few] * roots[few])
+    if not lesson.wide:
+        few = slice(round(_PILOT_ROWS * n_centres))
+        pilot = solve_exactly(rows[few], targets[few], roots[few], penalty)
+        pilot *= (prior + 0.02) ** -0.25  # Rare classes have a say too.
+        turn = _along_the_slopes(rows[-_PROBES:], rows[few], pilot, lesson.seed)
+        metric = _widened(dense, metric[:, None] * turn)
+        rows = place(dense, metric)
+
+    if len(rows) <= _EXACT_ROWS_PER_CENTRE * n_centres:
+        centres = rows.half()
+        coefficients = solve_exactly(centres.float(), targets, roots, penalty)
+    else:
+        centres = rows[:n_centres].half()
+        coefficients = solve_through(centres.float(), rows, targets, roots, penalty)
+    return Kernel(metric.contiguous(), centres, coefficients.contiguous(), prior)
+
+
+def best_penalty(gram: Tensor, targets: Tensor) -> float:
+    """The penalty with the least leave-one-out error."""
+    spectrum, basis = torch.linalg.eigh(gram)
+    moments, squares = basis.T @ targets, basis.square()
+
+    def error(penalty: float) -> float:
+        shrink = 1 / (spectrum.clamp(min=0) + penalty)
+        residuals = basis @ (moments * shrink[:, None]) / (squares @ shrink)[:, None]
+        return float(residuals.square().sum())
+
+    return min(_PENALTIES, key=error)
+
+
+def solve_exactly(rows: Tensor, targets: Tensor, roots: Tensor, penalty: float) -> Tensor:
+    """The coefficient of each row; `roots` is a column of the square roots of their weights."""
+    return _solve(_similarity(rows, rows), targets, penalty / roots[:, 0].square())
+
+
+def solve_through(
+    centres: Tensor, rows: Tensor, targets: Tensor, roots: Tensor, penalty: float
+) -> Tensor:
+    """The coefficient of each centre."""
     # Dividing by the Cholesky factor of the centres makes the kernel's norm the plain one.
-    gram = similarity(centres.double(), centres.double()) + 1e-3 * torch.eye(len(centres))
+    gram = _similarity(centres.double(), centres.double()) + 1e-3 * torch.eye(len(centres))
     upper = torch.linalg.cholesky(gram, upper=True).float()
-    root, prior = weights.float().sqrt()[:, None], lesson.label_shares.float()
-    features = similarity(rows, centres).mul_(root)
+    features = _similarity(rows, centres).mul_(roots)
     features = torch.linalg.solve_triangular(upper, features, upper=True, left=False)
-    solution = ridge(features, (one_hot(labels, lesson.n_classes) - prior) * root)
-    coefficients = torch.linalg.solve_triangular(upper, solution, upper=True)
-    return Kernel(scale, centres, coefficients.contiguous(), prior)
+    solution = _solve((features.T @ features).double(), features.T @ (targets * roots), penalty)
+    return torch.linalg.solve_triangular(upper, solution, upper=True)
 
 
-def ridge(features: Tensor, targets: Tensor) -> Tensor:
-    """Solve ridge regression at the penalty with the least leave-one-out error."""
-    spectrum, basis = torch.linalg.eigh(features.T @ features)
-    rotated = features @ basis
-    moments, squares = rotated.T @ targets, rotated.square()
-
-    def leave_one_out_error(shrink: Tensor) -> float:
-        residuals = targets - rotated @ (moments * shrink[:, None])
-        return float((residuals.square().sum(1) / (1 - squares @ shrink).square()).sum())
-
-    shrinks = (1 / (spectrum.clamp(min=0) + penalty) for penalty in _PENALTIES)
-    return basis @ (moments * min(shrinks, key=leave_one_out_error)[:, None])
+def _solve(gram: Tensor, targets: Tensor, penalty: float | Tensor) -> Tensor:
+    gram.diagonal().add_(penalty)
+    lower, failed = torch.linalg.cholesky_ex(gram.T)
+    if failed:  # Rounding has outweighed the penalty.
+        lower = torch.linalg.cholesky(gram.double() + 0.1 * torch.eye(len(gram)))
+    halfway = torch.linalg.solve_triangular(lower, targets.to(lower), upper=False)
+    return torch.linalg.solve_triangular(lower.T, halfway, upper=True).to(targets)
 
 
-def _sample(lesson: Lesson) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows in random order. No validation is needed, so those rows are learnt from too."""
-    parts = dict.fromkeys([lesson.train, lesson.validation])
-    generator = torch.Generator().manual_seed(lesson.seed)
-    n_rows = sum(map(len, parts))
-    share = min(1, lesson.effort.centres * _ROWS_PER_CENTRE / n_rows)
-    columns = []
-    for part in parts:
-        rows = torch.randperm(len(part), generator=generator)[: round(share * len(part))]
-        columns.append((part.inputs.dense[rows], part.labels[rows], part.weights[rows]))
-    dense, labels, weights = map(torch.cat, zip(*columns, strict=True))
-    return dense, labels, weights
+def _similarity(rows: Tensor, centres: Tensor) -> Tensor:
+    whole, start = rows.new_empty(len(rows), len(centres)), 0
+    for block in similarity_blocks(rows, centres):
+        whole[start : (start := start + len(block))] = block
+    return whole
+
+
+def _widened(dense: Tensor, metric: Tensor) -> Tensor:
+    spread = 2 * place(dense, metric).var(0, correction=0).sum()
+    return metric * (_MEAN_SQUARED_DISTANCE / spread) ** 0.5
+
+
+def _along_the_slopes(probes: Tensor, centres: Tensor, coefficients: Tensor, seed: int) -> Tensor:
+    """A matrix that stretches the directions in which a first fit changes most.
+
+    It is the fourth root of the mean outer product of the gradient: half a step of a recursive
+    feature machine (Radhakrishnan et al., 2024).
+    """
+    if coefficients.shape[1] > _MOST_OUTPUTS:  # Random mixtures have the same mean product.
+        generator = torch.Generator().manual_seed(seed)
+        mixtures = torch.randn(coefficients.shape[1], _MOST_OUTPUTS, generator=generator)
+        coefficients = coefficients @ mixtures
+    slopes = torch.cdist(probes, centres).neg_().exp_()
+    toward = slopes @ (coefficients[:, :, None] * centres[:, None]).flatten(1)
+    gradients = ((slopes @ coefficients)[:, :, None] * probes[:, None]).flatten(1) - toward
+    gradients = gradients.view(-1, probes.shape[1]).double()
+    spectrum, basis = torch.linalg.eigh(gradients.T @ gradients)
+    stretch = (spectrum.clamp(min=0) / spectrum.mean()).nan_to_num(0, 0, 0) + 0.02
+    return (basis * stretch**0.25).float()

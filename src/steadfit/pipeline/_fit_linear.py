@@ -75,7 +75,10 @@ class Descent:
 
 def fit_linear(lesson: Lesson) -> Linear | None:
     """Choose the penalty on the validation rows, then learn those too; None for a plain table."""
-    inputs, rng = lesson.train.inputs, np.random.default_rng(lesson.seed)
+    whole = lesson.train.source.encoded
+    if whole.ngrams is None and not whole.embeddings.size:
+        return None
+    inputs, rng = lesson.train.inputs(), np.random.default_rng(lesson.seed)
     vocabulary, rarity = _vocabulary(inputs.encoded.ngrams, lesson.n_classes)
     if not (len(vocabulary) or inputs.encoded.embeddings.any()):
         return None
@@ -85,7 +88,7 @@ def fit_linear(lesson: Lesson) -> Linear | None:
     width = 1 + len(scale)
 
     def batches(rows: Labelled) -> list[Batch]:
-        ngrams = weigh_ngrams(rows.inputs.encoded.ngrams, vocabulary, rarity, len(rows))
+        ngrams = weigh_ngrams(rows.encoded().ngrams, vocabulary, rarity, len(rows))
         parts = np.array_split(rng.permutation(len(rows)), math.ceil(len(rows) / _BATCH))
         return [_batch(rows, ngrams, scale, part) for part in parts]
 
@@ -120,7 +123,7 @@ def _vocabulary(ngrams: sparse.csr_matrix | None, n_classes: int) -> tuple[np.nd
 def _batch(
     rows: Labelled, ngrams: sparse.csr_matrix, scale: torch.Tensor, part: np.ndarray
 ) -> Batch:
-    dense = np.insert((rows.inputs.dense[part] * scale).numpy(), 0, 1, axis=1)
+    dense = np.insert((rows.take(part).dense() * scale).numpy(), 0, 1, axis=1)
     block = ngrams[part].astype(np.float32)
     present = np.unique(block.indices)
     columns = np.concatenate([np.arange(dense.shape[1]), dense.shape[1] + present])

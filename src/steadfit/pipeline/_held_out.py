@@ -1,13 +1,10 @@
 """What learning leaves behind about single rows. It lets a new rule be fitted without training."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from steadfit.noise._checked import checked_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +23,8 @@ class HeldOut:
         prior: The true class shares.
         tiny: Marks the classes that are too small to tune on or judge.
         design_effect: How many rows are worth one independent row, as copies and groups are alike.
+        checked_weights: How many rows each checked row stands for, if they can stand for all.
+        in_doubt: Whether some labels seem wrong, but how many cannot be told.
     """
 
     probabilities: Tensor
@@ -39,12 +38,8 @@ class HeldOut:
     prior: Tensor
     tiny: Tensor
     design_effect: Tensor = field(default_factory=lambda: torch.ones((), dtype=torch.float64))
-
-    @cached_property
-    def checked_weights(self) -> Tensor | None:
-        """How many rows each checked row stands for; None if they cannot stand for all."""
-        suspicion = -self.unseen.gather(1, self.given[:, None])[:, 0]
-        return checked_weights(self.checked, self.given, suspicion)
+    checked_weights: Tensor | None = None
+    in_doubt: Tensor = field(default_factory=lambda: torch.tensor(False))
 
     @property
     def fold_masks(self) -> Tensor:
@@ -53,4 +48,4 @@ class HeldOut:
 
     def to_state(self) -> dict[str, Any]:
         """The tensors that `HeldOut(**state)` takes back."""
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from steadfit.noise import corrected_confusion
-from steadfit.noise._estimate import NEGLIGIBLE_NOISE
+from steadfit.noise._checked import count
+from steadfit.noise._transition import is_noisy
 from steadfit.objectives._metrics import shares
 from steadfit.pipeline._held_out import HeldOut
 
@@ -30,18 +31,16 @@ class Tally(NamedTuple):
         return self.to_confusion(self.counts)
 
 
-def count(labels: Tensor, predictions: Tensor, n_classes: int, weights: Tensor) -> Tensor:
-    """Add up weights by [label, prediction]."""
-    cells = (labels * n_classes + predictions).bincount(weights.double(), n_classes**2)
-    return cells.reshape(n_classes, n_classes)
-
-
 def best_labels(held: HeldOut) -> Labels:
     """Choose the labels to judge by."""
     if held.checked_weights is not None:
         return "checked"
-    noisy = held.prior @ (1 - held.transition.diagonal()) >= NEGLIGIBLE_NOISE
-    return "corrected" if noisy else "given"
+    return "corrected" if is_noisy(held.transition, held.prior) and not held.in_doubt else "given"
+
+
+def is_fair(held: HeldOut, labels: Labels) -> bool:
+    """Tell whether a figure counted with these labels estimates the true one."""
+    return labels != "given" or not (held.in_doubt or is_noisy(held.transition, held.prior))
 
 
 def tally(held: HeldOut, predictions: Tensor, labels: Labels, rows: Tensor | None = None) -> Tally:

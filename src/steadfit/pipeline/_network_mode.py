@@ -51,7 +51,8 @@ def learn_network(task: Task) -> Learnt:
         standardiser = replace(standardiser, scale=np.hypot(standardiser.scale, 2 * threat.radius))
 
     with progress("Looking for wrong labels"):
-        survey = learn_blend(replace(task, recipe=replace(task.recipe, effort="quick")))
+        quick = replace(task, recipe=replace(task.recipe, effort="quick"))
+        survey = learn_blend(quick, hedge=False)
     shared = standardiser, standardiser(encoded), survey.held_out.transition, survey.held_out.prior
     courses = [Course(task, split, *shared) for split in splits]
     found = {name: getattr(survey, name) for name in ("noise_rate", "p_wrong", "suggested")}

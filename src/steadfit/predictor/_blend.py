@@ -11,16 +11,18 @@ from torch import Tensor
 from steadfit.data._encoded import Problems
 from steadfit.data._features import Features
 from steadfit.noise._likelihood import blend_log_probs, floored_log_probs, with_unmixed
+from steadfit.noise._recast import Recast
 from steadfit.predictor._constant import Constant
 from steadfit.predictor._kernel import Kernel
 from steadfit.predictor._learner import Inputs, Learner
 from steadfit.predictor._linear import Linear
+from steadfit.predictor._neighbours import Neighbours
 from steadfit.predictor._network import Networks
 from steadfit.predictor._scaling import Scaling
 from steadfit.predictor._state import nested, part
 from steadfit.predictor._trees import Trees
 
-_KINDS: tuple[type[Learner], ...] = (Trees, Kernel, Linear, Networks, Constant)
+_KINDS: tuple[type[Learner], ...] = (Trees, Kernel, Linear, Neighbours, Networks, Constant)
 _CHUNK = 4096
 
 
@@ -40,6 +42,7 @@ class Blend:
         transition: T[true, given].
         weights: The weight of each learner's log-probabilities, then of those with T undone.
         bias: Added to each class's blended score.
+        recast: If checked rows showed consistent mistakes, it takes the place of the last three.
     """
 
     scaling: Scaling
@@ -47,6 +50,7 @@ class Blend:
     transition: Tensor
     weights: Tensor
     bias: Tensor
+    recast: Recast | None = None
     kind: ClassVar[str] = "blend"
 
     def predict(self, features: Features, frame: pd.DataFrame) -> tuple[Tensor, Problems]:
@@ -55,13 +59,21 @@ class Blend:
         total = torch.zeros(len(inputs), len(self.bias), dtype=torch.float64)
         for learners in self.folds:
             logits = torch.stack([learner_logits(each, inputs) for each in learners.values()])
-            log_probs = with_unmixed(floored_log_probs(logits), self.transition)
-            total += blend_log_probs(log_probs, self.weights, self.bias).exp()
+            total += self.combine(logits)
         return total / len(self.folds), encoded.problems
+
+    def combine(self, logits: Tensor) -> Tensor:
+        """Give p(true | x) from one fold's logits, shape `(learners, rows, classes)`."""
+        log_probs = floored_log_probs(logits)
+        if self.recast is not None:
+            return self.recast.probabilities(log_probs)
+        log_probs = with_unmixed(log_probs, self.transition)
+        return blend_log_probs(log_probs, self.weights, self.bias).exp()
 
     def to_state(self) -> dict[str, Any]:
         state = {"transition": self.transition, "weights": self.weights, "bias": self.bias}
         state |= nested("scaling", self.scaling.to_state())
+        state |= {} if self.recast is None else nested("recast", self.recast._asdict())
         for fold, learners in enumerate(self.folds):
             for name, learner in learners.items():
                 state |= nested(f"fold{fold}.{name}", learner.to_state())
@@ -76,4 +88,5 @@ class Blend:
             for fold, each in enumerate(state["layout"])
         ]
         scaling = Scaling.from_state(part("scaling", state))
-        return cls(scaling, folds, state["transition"], state["weights"], state["bias"])
+        recast = Recast(**tensors) if (tensors := part("recast", state)) else None
+        return cls(scaling, folds, state["transition"], state["weights"], state["bias"], recast)

@@ -1,15 +1,15 @@
 """The learner of a fold in which there was nothing to learn from."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 from torch import Tensor
 
-from steadfit.predictor._learner import Inputs
+from steadfit.predictor._learner import Inputs, TensorFields
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
+class Constant(TensorFields):
     """Gives every row the log of the class shares."""
 
     log_shares: Tensor
@@ -17,10 +17,3 @@ class Constant:
 
     def logits(self, inputs: Inputs) -> Tensor:
         return self.log_shares.expand(len(inputs), -1)
-
-    def to_state(self) -> dict[str, Any]:
-        return {"log_shares": self.log_shares}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(state["log_shares"])

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from steadfit.data._encoded import Encoded
@@ -38,3 +39,16 @@ class Learner(Protocol):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Rebuild the learner."""
+
+
+class TensorFields:
+    """The state of a dataclass whose fields are all tensors."""
+
+    def to_state(self) -> dict[str, Any]:
+        """The fields by name."""
+        return dict(vars(self))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Rebuild the object."""
+        return cls(**{name: torch.as_tensor(tensor) for name, tensor in state.items()})

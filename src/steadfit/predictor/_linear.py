@@ -1,14 +1,14 @@
 """Softmax regression on the dense inputs and the hashed n-grams."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from steadfit.predictor._learner import Inputs
+from steadfit.predictor._learner import Inputs, TensorFields
 
 
 def weigh_ngrams(
@@ -25,7 +25,7 @@ def weigh_ngrams(
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Linear(TensorFields):
     """A linear score for each class.
 
     Attributes:
@@ -49,10 +49,3 @@ class Linear:
         )
         from_text = torch.from_numpy(ngrams @ self.ngram_weights.double().numpy())
         return from_text + inputs.dense.double() @ self.dense_weights.double() + self.bias
-
-    def to_state(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)

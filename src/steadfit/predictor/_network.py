@@ -60,34 +60,29 @@ class TableNetwork(nn.Module):
 
 @dataclass(frozen=True, eq=False)
 class Networks:
-    """Trained peers, whose logits are mixed by `shares`; `radii` are their SAM radii."""
+    """Trained peers, whose logits are averaged."""
 
     module: TableNetwork
-    shares: Tensor
-    radii: Tensor
     kind: ClassVar[str] = "networks"
 
     @torch.no_grad()
     def logits(self, inputs: Inputs) -> Tensor:
         # In float64, so that a row's answer does not depend on the batch it comes in.
-        logits = deepcopy(self.module).double()(inputs.dense.double())
-        return torch.tensordot(self.shares.double(), logits, 1)
+        return deepcopy(self.module).double()(inputs.dense.double()).mean(0)
 
     def to_state(self) -> dict[str, Any]:
-        return {**self.module.state_dict(), "shares": self.shares, "radii": self.radii}
+        return self.module.state_dict()
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        weights = dict(state)
-        shares, radii = weights.pop("shares"), weights.pop("radii")
-        depth = sum(name.endswith(".bias") for name in weights)
-        widths = [weights[f"layers.{layer}.bias"].shape[-1] for layer in range(depth)]
+        depth = sum(name.endswith(".bias") for name in state)
+        widths = [state[f"layers.{layer}.bias"].shape[-1] for layer in range(depth)]
         module = TableNetwork(
-            weights["scale"],
-            weights["ramps"],
+            state["scale"],
+            state["ramps"],
             widths,
-            n_peers=len(shares),
+            n_peers=len(state["layers.0.bias"]),
             generator=torch.Generator(),
         )
-        module.load_state_dict(weights)
-        return cls(module.eval(), shares, radii)
+        module.load_state_dict(state)
+        return cls(module.eval())

@@ -20,7 +20,23 @@ def number(value: float, goal: Goal | None = None) -> str:
 
 def span(figure: Figure | None, goal: Goal | None = None) -> str:
     """Show an interval."""
-    return f"{number(figure.low, goal)} to {number(figure.high, goal)}" if figure else ""
+    if figure is None or figure.low is None or figure.high is None:
+        return ""
+    return f"{number(figure.low, goal)} to {number(figure.high, goal)}"
+
+
+def _bracketed(interval: str) -> str:
+    return f" (90% interval {interval})" if interval else ""
+
+
+def no_interval_sentence(assessment: Assessment) -> str:
+    """Say why the figures have no interval, if they have none."""
+    if all(each is None or each.low is not None for each in assessment.recall):
+        return ""
+    return (
+        "There is no interval: some labels seem wrong, and how many cannot be told, so the true "
+        "figures may be well above these."
+    )
 
 
 def score_sentence(goal: Goal, assessment: Assessment) -> str:
@@ -28,8 +44,8 @@ def score_sentence(goal: Goal, assessment: Assessment) -> str:
     if assessment.score is None:
         return f"{goal.name} cannot be scored here: a function is not saved with its model."
     return (
-        f"{goal.name}: {number(assessment.score.value, goal)} "
-        f"(90% interval {span(assessment.score, goal)}), {LABELS[assessment.labels]}."
+        f"{goal.name}: {number(assessment.score.value, goal)}"
+        f"{_bracketed(span(assessment.score, goal))}, {LABELS[assessment.labels]}."
     )
 
 
@@ -49,24 +65,24 @@ def rule_sentence(result: RuleResult) -> str:
         return f"{result.rule}: not judged, as no row of its class was there."
     return (
         f"{result.rule}: {'met' if result.margin >= 0 else 'MISSED'} by "
-        f"{100 * abs(result.margin):.1f} points, at {number(result.figure.value)} "
-        f"(90% interval {span(result.figure)})."
+        f"{100 * abs(result.margin):.1f} points, at {number(result.figure.value)}"
+        f"{_bracketed(span(result.figure))}."
     )
 
 
 def noise_sentence(findings: Findings) -> str:
     """State the share of wrong labels, which is never called zero."""
     rate, n_rows = findings.noise_rate, sum(findings.counts)
+    assumed = 1 - sum(share * findings.transition[c][c] for c, share in enumerate(findings.prior))
     if rate is None:
+        hedge = f"The model allows for {assumed:.0%}; --noise 0 would trust them all. "
         return (
             "The share of wrong labels cannot be told: the classes overlap too much, or the rows "
-            "are too few. Checking a random sample would settle it (steadfit audit --sample 200)."
+            f"are too few. {hedge if assumed >= 0.01 else ''}Checking a random sample would "
+            "settle it (steadfit audit --sample 200)."
         )
     if findings.settings["noise"] != "auto":
-        stated = 1 - sum(
-            share * findings.transition[c][c] for c, share in enumerate(findings.prior)
-        )
-        return f"You stated that {stated:.0%} of the labels are wrong; {rate:.0%} look it."
+        return f"You stated that {assumed:.0%} of the labels are wrong; {rate:.0%} look it."
     amount = f"About {rate:.0%} of the labels ({round(rate * n_rows):,} of {n_rows:,})"
     if findings.assessments[0].labels == "checked":
         return f"{amount} are wrong, going by the {findings.n_checked:,} rows that were checked."
@@ -80,10 +96,10 @@ def robust_sentences(robust: Robust) -> list[str]:
     """State the objective and the rules under attack, and how far such figures can be trusted."""
     objective, assessment, sentences = robust.objective, robust.assessment, []
     if assessment.score is not None:
-        value, low, high = (_named_score(each, objective) for each in assessment.score)
+        value, *ends = (_named_score(x, objective) for x in assessment.score if x is not None)
         sentences.append(
-            f"Under the attack {robust.threat}, {objective} is {value} "
-            f"(90% interval {low} to {high}), {LABELS[assessment.labels]}."
+            f"Under the attack {robust.threat}, {objective} is {value}"
+            f"{_bracketed(' to '.join(ends))}, {LABELS[assessment.labels]}."
         )
     sentences += [f"Under attack, {rule_sentence(result)}" for result in assessment.rules]
     if robust.exact:

@@ -122,8 +122,8 @@ class Passes:
             self._direction = self._next_direction
         elif warn:
             warnings.warn(
-                "SAM skipped a step because its gradient was not finite. Check the inputs for "
-                "NaN, or lower the learning rate or rho.",
+                "A step was skipped because its gradient was not finite. Check the inputs for "
+                f"NaN, or lower the learning rate{'' if self.single else ' or rho'}.",
                 SteadfitWarning,
                 stacklevel=4,
             )

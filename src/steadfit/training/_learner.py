@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -13,7 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from steadfit._errors import InputError, SteadfitWarning
+from steadfit._errors import InputError
 from steadfit.geometry import SteepestDescent
 from steadfit.sharpness import SAM, Batch, Sharpness
 from steadfit.sharpness._minimize import FirstPass
@@ -43,7 +42,6 @@ class Learner:
         self.members = range(peers.count) if peers.stacked else [place]
         self.own = slice(None) if peers.stacked else place  # Its part of a tensor over all peers.
         self.agreement = teaching.agreement if teaching and teaching.method == "jocor" else None
-        self.sharp = settings.sharpness is not None
         base = settings.optimizer(network.trained())
         if peers.stacked and peers.count > 1 and _couples_entries(base):
             raise InputError(
@@ -81,13 +79,6 @@ class Learner:
         step = self.optimizer.minimize(
             *batches, loss=self._loss, forward=self._forward, scaler=self.scaler
         )
-        if step.skipped and self.scaler is None:  # A scaler skips steps to find its scale.
-            warnings.warn(
-                "A step was skipped because its gradient was not finite. Check the inputs for NaN, "
-                f"or lower the learning rate{' or rho' if self.sharp else ''}.",
-                SteadfitWarning,
-                stacklevel=1,
-            )
         return step.outputs
 
     def after_step(self) -> None:
@@ -148,14 +139,6 @@ class Learner:
             everyone[peer] = own_logits
             joint.append(jocor_loss(own_losses[None], torch.stack(everyone), agreement=agreement))
         return torch.stack(joint)
-
-
-@contextmanager
-def own_warning_of_skips() -> Iterator[None]:
-    """Leave it to `Learner` to report skipped steps: it runs through `SAM` even with no radius."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "SAM skipped a step", SteadfitWarning)
-        yield
 
 
 def _couples_entries(optimizer: Optimizer) -> bool:

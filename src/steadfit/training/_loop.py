@@ -20,7 +20,7 @@ from steadfit.training._data import Rows, even_batches
 from steadfit.training._fixmatch import FixMatch, Guesser
 from steadfit.training._identity import identity
 from steadfit.training._judge import Judge
-from steadfit.training._learner import Learner, own_warning_of_skips
+from steadfit.training._learner import Learner
 from steadfit.training._noise import Noise, find_noise
 from steadfit.training._peers import Peers
 from steadfit.training._preflight import preflight
@@ -92,7 +92,7 @@ class Run:
         """Train the remaining epochs, and leave the best weights in the networks."""
         settings, history = self.settings, self.record.history
         steps_left = (settings.epochs - len(history)) * self.n_steps
-        with task(description, steps_left) as self.advance, own_warning_of_skips():
+        with task(description, steps_left) as self.advance:
             while len(history) < settings.epochs and not self._out_of_patience():
                 entry, kept = self._train_epoch(len(history))
                 if self._diverged(entry):

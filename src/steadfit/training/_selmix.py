@@ -68,7 +68,7 @@ def selmix(
     *,
     validation: Any,
     objective: Objective = "balanced_accuracy",
-    require: Require = None,
+    require: Require = (),
     classes: Iterable[Any] | None = None,
     unlabelled: Any = None,
     test: Any = None,

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
 from steadfit._progress import task
+from steadfit.noise._transition import forget_rates
 from steadfit.objectives._gain import LEAST_MIX, Policy, logit_gradient, pair_chances, pair_gains
 from steadfit.objectives._goal import Goal
-from steadfit.objectives._metrics import balanced_accuracy, ratio, soft_targets
+from steadfit.objectives._metrics import balanced_accuracy, ratio, shares, soft_targets
 from steadfit.objectives._multipliers import instant_multipliers
 from steadfit.objectives._verdict import shortfall
 from steadfit.training._augment import Augment
@@ -59,7 +60,7 @@ class Rounds:
             with task("SelMix", rounds) as advance:
                 for done in range(rounds + 1):
                     predictions = self.network.logits(self.validation.rows).argmax(1)
-                    confusion = self.validation.confusion(self.validation.counts(predictions))
+                    confusion = self._confusion(predictions)
                     score, margins = self.goal.score(confusion).item(), self.goal.margins(confusion)
                     by_rule = dict(zip(self.goal.rules, margins.tolist(), strict=True))
                     history.append({"round": done, "score": score, "margins": by_rule})
@@ -73,6 +74,20 @@ class Rounds:
             optimizer.zero_grad()
             self.network.forget()
         return history, best.epochs[0]
+
+    def _confusion(self, predictions: Tensor) -> Tensor:
+        """The corrected confusion matrix, steadied by one counted with the start's posterior.
+
+        The correction is very rough for a rare class, whose label is mostly on other classes' rows.
+        So each class relies on it only as far as its label is right.
+        """
+        validation = self.validation
+        corrected = validation.confusion(validation.counts(predictions))
+        if validation.transition is None:
+            return corrected
+        counted = shares(self.members.T @ soft_targets(predictions, validation.n_classes))
+        wrong = forget_rates(validation.transition, counted.sum(1))
+        return shares(corrected.lerp(counted, wrong[:, None]))
 
     def _merit(self, confusion: Tensor, score: float) -> tuple[float, float]:
         """Rank by the shortfall on the rules, with half their headroom, and then by the score."""

@@ -124,7 +124,9 @@ class Settings:
         if self.average is not None and not 0 <= self.average < 1:
             raise InputError(f"average is a decay in [0, 1), such as 0.99; got {self.average}.")
         if self.clip is not None and not self.clip > 0:
-            raise InputError(f"clip must be above 0, got {self.clip}; None turns clipping off.")
+            raise InputError(
+                f"clip_norm must be above 0, got {self.clip}; None turns clipping off."
+            )
 
     def _pairings(self) -> list[tuple[object, str]]:
         judged = self.objective is not None or self.require

@@ -37,7 +37,7 @@ def train(
     validation: Any = None,
     trusted_validation: bool = False,
     objective: Objective | None = None,
-    require: Require = None,
+    require: Require = (),
     classes: Iterable[Any] | None = None,
     test: Any = None,
     score: Score | None = None,
@@ -58,7 +58,7 @@ def train(
     accumulate: int = 1,
     patience: int | None = None,
     average: float | None = None,
-    clip: float | None = None,
+    clip_norm: float | None = None,
     precision: Precision = "float32",
     device: str | torch.device = "auto",
     collate: Callable[[list], Any] | None = None,
@@ -116,7 +116,7 @@ def train(
         accumulate: Forward passes in a step. Rows are selected among all of them at once.
         patience: Stop once no peer has improved for this many epochs.
         average: Validate and keep an exponential average of the weights, with this decay a step.
-        clip: The largest norm of a peer's gradient.
+        clip_norm: The largest norm of a peer's gradient.
         precision: "bfloat16" and "float16" use autocast, the latter with a gradient scaler.
         device: "auto" takes CUDA, else MPS, else the CPU.
         collate: Joins a Dataset's rows into a batch, as for a DataLoader.
@@ -166,7 +166,7 @@ def train(
             accumulate=accumulate,
             patience=patience,
             average=average,
-            clip=clip,
+            clip=clip_norm,
             checkpoint=checkpoint,
             seed=seed,
             callback=callback,

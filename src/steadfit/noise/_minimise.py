@@ -1,0 +1,45 @@
+"""Fitting a few parameters under normal priors."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from scipy.optimize import Bounds, minimize
+from threadpoolctl import ThreadpoolController
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector
+
+_libraries = cache(ThreadpoolController)  # Finding them is slow.
+
+
+def normal_cost(values: Tensor, spread: float) -> Tensor:
+    """Minus the log-density of a normal prior around 0, up to a constant."""
+    return values.square().sum() / (2 * spread**2)
+
+
+def minimise(
+    cost: Callable[[], Tensor], parameters: list[Tensor], n_rows: Tensor, *, bounded: int = 0
+) -> None:
+    """Run L-BFGS-B in place. The first `bounded` values may not go below 0."""
+    sizes = [parameter.numel() for parameter in parameters]
+
+    @torch.no_grad()
+    def place(vector: np.ndarray) -> None:
+        for parameter, values in zip(parameters, torch.tensor(vector).split(sizes), strict=True):
+            parameter.copy_(values.view_as(parameter))
+
+    def value_and_gradient(vector: np.ndarray) -> tuple[float, np.ndarray]:
+        place(vector)
+        with torch.enable_grad():
+            value = cost() / n_rows.clamp(min=1)
+            gradients = torch.autograd.grad(value, parameters)
+        return value.item(), torch.cat([each.flatten() for each in gradients]).numpy()
+
+    start = parameters_to_vector(parameters).detach().numpy()
+    bounds = Bounds(np.where(np.arange(len(start)) < bounded, 0, -np.inf), np.inf)
+    options = {"maxiter": 200, "ftol": 1e-8, "gtol": 1e-6}
+    # SciPy's own BLAS threads would spin against torch's.
+    with _libraries().limit(limits=1, user_api="blas"):
+        result = minimize(value_and_gradient, start, jac=True, bounds=bounds, options=options)
+    place(result.x)
