@@ -14,7 +14,7 @@ from torch.nn.functional import one_hot
 
 from benchmarks.harness import Record, Run, print_table
 from benchmarks.tables._answer import Answer, score
-from benchmarks.tables._problems import NOISY, Problem, load_table, make_problem, table_names
+from benchmarks.tables._problems import Problem, load_table, make_problem, table_names
 from steadfit.noise._transition import is_noisy
 from steadfit.objectives._bind import bind_goal
 from steadfit.pipeline._blend_mode import CrossFit
@@ -27,6 +27,7 @@ from steadfit.predictor._blend import learner_logits
 from steadfit.predictor._learner import Inputs
 from steadfit.sharpness import Sharpness
 
+LABELLINGS = ("uniform", "pair")
 _RIVALS = {
     "SAM": partial(fit_corrected_networks, sharpness=Sharpness(rho=RADIUS)),
     "BiSAM": partial(fit_corrected_networks, sharpness=Sharpness(rho=RADIUS, ascent="log")),
@@ -66,7 +67,7 @@ def main(run: Run) -> list[Record]:
     records = []
     for seed in range(run.seeds):
         for name in table_names(run):
-            for labelling in NOISY[:1] if run.smoke else NOISY:
+            for labelling in LABELLINGS[: 1 if run.smoke else None]:
                 print(f"{name}, seed {seed}, {labelling}", file=sys.stderr)
                 problem = make_problem(load_table(run, name), labelling, seed)
                 compute = partial(_compare, problem, seed)

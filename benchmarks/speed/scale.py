@@ -43,14 +43,14 @@ def main(run: Run) -> list[Record]:
     fits, parts = [], _SMOKE if run.smoke else PARTS
     for shape in (shape for part in filter(run.wants, parts) for shape in parts[part]):
         for method in ["quick"] if run.smoke else ["standard", "quick", "cleanlab"]:
-            if method == "cleanlab" and shape.classes >= 1000:  # It would grow 600,000 trees.
+            if method == "cleanlab" and shape not in PARTS["rows"]:  # It would take very long.
                 continue
             compute = partial(_alone, _fit, method, shape, run.threads)
             fits.append(run.measure(compute, method=method, threads=run.threads, **shape._asdict()))
     _print(f"Fitting on {run.threads} threads", fits, ["rows", "columns", "classes", "method"])
     if not run.wants("predict"):
         return fits
-    sizes = (300,) if run.smoke else (100_000, 1_000_000)
+    sizes = (300,) if run.smoke else (50_000, 500_000)
     predictions = [run.measure(partial(_predict, n), rows=n, threads=run.threads) for n in sizes]
     _print("steadfit predict, from one CSV file to another", predictions, ["rows"])
     return fits + predictions

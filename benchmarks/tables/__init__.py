@@ -1,11 +1,11 @@
 """Wrong labels and rare classes together: steadfit beside its peers on public tables."""
 
 import sys
-import time
 import warnings
 from functools import partial
 
 import numpy as np
+import torch
 
 from benchmarks.harness import Record, Run
 from benchmarks.tables._answer import Answer, score
@@ -49,9 +49,7 @@ def _checked_labelling(seed: int) -> str:
 
 
 def _run_peer(method: str, problem: Problem, seed: int, run: Run) -> Record:
-    start = time.process_time()
-    answer = PEERS[method](problem, seed, run.threads)
-    return {"seconds": time.process_time() - start, **score(answer, problem)}
+    return score(PEERS[method](problem, seed, run.threads), problem)
 
 
 def _run_steadfit(problem: Problem, seed: int, run: Run, n_checked: int = 0) -> Record:
@@ -59,15 +57,16 @@ def _run_steadfit(problem: Problem, seed: int, run: Run, n_checked: int = 0) -> 
     effort = "quick" if run.smoke else "standard"
     model = SteadfitClassifier(effort=effort, n_jobs=run.threads, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=SteadfitWarning):
-        start = time.process_time()
-        predictions = model.fit(problem.train, problem.given, checked=checked).predict(problem.test)
-        seconds = time.process_time() - start
-        for_worst = model.retune("min_recall").predict(problem.test)
+        model.fit(problem.train, problem.given, checked=checked)
+        probabilities = torch.tensor(model.predict_proba(problem.test))  # Both rules take these.
+        predictions, for_worst = (
+            each._fitted.predictor.rule.predict(probabilities).numpy()
+            for each in (model, model.retune("min_recall"))
+        )
     suspicion = model.label_issues_["p_wrong"].to_numpy()
     figures = score(Answer(predictions, suspicion, model.noise_rate_), problem)
     shown = model._fitted.findings.assessments[0]
     return figures | {
-        "seconds": seconds,
         "worst": score(Answer(for_worst), problem)["worst"],
         "worst_untuned": figures["worst"],
         "judged_by": shown.labels,

@@ -37,15 +37,11 @@ def print_summary(records: list[Record]) -> None:
 
 
 def _print_means(results: pd.DataFrame, means: pd.DataFrame) -> None:
-    seconds = results.groupby("method")["seconds"].mean()
-    rows = [
-        [method, *map(_cell, means.loc[method]), _cell(seconds[method])]
-        for method in results["method"].unique()
-    ]
-    leads = means.loc[OURS] - means.drop(OURS).max()
-    ratio = f"{seconds[OURS] / seconds['cleanlab']:.1f} x cleanlab's"
-    rows.append(["lead over the best peer", *(f"{lead:+.1f}" for lead in leads), ratio])
-    print_table("Means over the tables", ["method", *means, "CPU seconds"], rows)
+    rows = [[method, *map(_cell, means.loc[method])] for method in results["method"].unique()]
+    peers = means.drop(OURS)
+    for name, rival in {"the best peer": peers.max(), "cleanlab": peers.loc["cleanlab"]}.items():
+        rows.append([f"lead over {name}", *(f"{lead:+.1f}" for lead in means.loc[OURS] - rival)])
+    print_table("Means over the tables", ["method", *means], rows)
 
 
 def _print_spread(results: pd.DataFrame) -> None:

@@ -22,7 +22,7 @@ _CONFIDENT_SHARE = 0.25
 _LEAST_SEPARATION = 0.8
 _LEAST_PREDICTED = 10  # Rows, for a class to count as one that is predicted.
 _LEAST_SIGNAL = 15.0  # In log-likelihood, over knowing nothing but the shares of the labels.
-_LEAST_GAIN = 4.0  # In log-likelihood, for flips over none.
+_LEAST_GAIN = 2.0  # In log-likelihood, for flips over none.
 _LIKE_RATES = 0.7
 
 

@@ -20,6 +20,7 @@ _SHARED_RATE_SPREAD = 10.0
 _RATE_SPREAD = 0.5  # A class's rate around the shared one.
 _COLUMN_SPREAD = 2.0  # How much more often one label is the wrong one, whatever the true class.
 _UNMIXED_SOFTNESS = 0.03
+_BLOCK_CELLS = 2**17  # Rows times classes, to stay in the processor's cache.
 
 
 class Evidence(NamedTuple):
@@ -30,9 +31,9 @@ class Evidence(NamedTuple):
     weights: Tensor  # (rows,)
     allowed: Tensor  # (rows, classes): 1 where the class may be the true one, else 0.
 
-    def take(self, rows: Tensor) -> "Evidence":
-        """Pick rows by position or mask."""
-        return Evidence(self.log_probs[:, rows].contiguous(), *(each[rows] for each in self[1:]))
+    def take(self, rows: Tensor | slice) -> "Evidence":
+        """Pick rows by position, mask or slice."""
+        return Evidence(self.log_probs[:, rows], *(each[rows] for each in self[1:]))
 
 
 class Fit(NamedTuple):
@@ -191,20 +192,28 @@ class _Misfit(torch.autograd.Function):
     def forward(
         context: Any, evidence: Evidence, blend: Tensor, bias: Tensor, log_transition: Tensor
     ) -> Tensor:
-        log_probs, labels, weights, allowed = evidence
-        flat = log_probs.flatten(1)
-        p = (blend @ flat).view_as(allowed).add_(bias)
-        p = p.sub_(p.amax(1, keepdim=True)).clamp_(min=-200).exp_()
-        q = log_transition.T.exp().index_select(0, labels).mul_(allowed).mul_(p)
-        totals, explained = (each @ torch.ones_like(bias) for each in (p, q))
-        q *= (weights / explained)[:, None]
-        errors = p.mul_((weights / totals)[:, None]).sub_(q)
-        by_cell = None
-        if context.needs_input_grad[3]:
-            by_cell = -torch.zeros_like(log_transition).index_add_(0, labels, q).T
-        context.gradients = flat @ errors.flatten(), errors.sum(0), by_cell
-        return weights @ (totals / explained).log_()
+        by_label, ones = log_transition.T.exp().contiguous(), torch.ones_like(bias)
+        misfit, of_blend, of_bias, of_cells = map(
+            torch.zeros_like, (bias[0], blend, bias, by_label)
+        )
+        step = _BLOCK_CELLS // len(bias)
+        for start in range(0, len(evidence.labels), step):
+            log_probs, labels, weights, allowed = evidence.take(slice(start, start + step))
+            flat = log_probs.flatten(1)
+            p = (blend @ flat).view_as(allowed).add_(bias)
+            p = p.sub_(p.amax(1, keepdim=True)).clamp_(min=-200).exp_()
+            q = by_label.index_select(0, labels).mul_(allowed).mul_(p)
+            totals, explained = p @ ones, q @ ones
+            q *= (weights / explained)[:, None]
+            errors = p.mul_((weights / totals)[:, None]).sub_(q)
+            misfit += weights @ (totals / explained).log_()
+            of_blend += flat @ errors.flatten()
+            of_bias += errors.sum(0)
+            if context.needs_input_grad[3]:
+                of_cells.index_add_(0, labels, q, alpha=-1)
+        context.gradients = of_blend, of_bias, of_cells.T
+        return misfit
 
     @staticmethod
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *(None if each is None else scale * each for each in context.gradients)
+        return None, *(scale * each for each in context.gradients)

@@ -77,8 +77,13 @@ def corrected_confusion(confusion: Tensor, transition: Tensor) -> Tensor:
                 [0.0000, 0.5000]])
     """
     # The pseudo-inverse also serves a singular T, whose classes cannot be told apart.
-    solved = torch.linalg.pinv(transition.to(confusion).T) @ confusion
-    own = torch.eye(len(transition), dtype=torch.bool, device=confusion.device)
+    return unmix_confusion(confusion, torch.linalg.pinv(transition.to(confusion).T))
+
+
+def unmix_confusion(confusion: Tensor, inverse: Tensor) -> Tensor:
+    """Do the work of `corrected_confusion`, given the inverse of T's transpose."""
+    solved = inverse @ confusion
+    own = torch.eye(len(inverse), dtype=torch.bool, device=confusion.device)
     hits, misses = solved.clamp(min=0) * own, solved.clamp(min=0) * ~own
     missed = (solved * ~own).sum(-1, keepdim=True).clamp(min=0)
     solved = hits + misses * missed / misses.sum(-1, keepdim=True).clamp(min=1e-30)

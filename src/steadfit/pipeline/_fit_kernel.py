@@ -18,11 +18,12 @@ _PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 _MEAN_SQUARED_DISTANCE = 4.5  # Between two placed rows; it sets the width of the kernel.
 _TRIAL_ROWS, _PILOT_ROWS, _PROBES = 0.4, 0.9, 300  # The first two are shares of `centres`.
 _MOST_OUTPUTS = 32
+_CENTRES_A_CLASS, _MOST_CENTRES = 4, 4000  # Where the classes are very many.
 
 
 def fit_kernel(lesson: Lesson) -> Kernel | None:
     """Fit exactly, or on many rows through some of them (Nystrom); None if no column varies."""
-    n_centres = lesson.effort.centres
+    n_centres = max(lesson.effort.centres, min(_CENTRES_A_CLASS * lesson.n_classes, _MOST_CENTRES))
     dense, labels, weights = lesson.sample(n_centres * ROWS_PER_CENTRE)
     if not ((dense - dense[:1]) * lesson.relevance).square().sum() > 1e-10:
         return None
@@ -30,7 +31,7 @@ def fit_kernel(lesson: Lesson) -> Kernel | None:
     targets, metric = one_hot(labels, lesson.n_classes) - prior, _widened(dense, lesson.relevance)
     rows = place(dense, metric)
 
-    few = slice(round(_TRIAL_ROWS * n_centres))
+    few = slice(round(_TRIAL_ROWS * lesson.effort.centres))
     gram = _similarity(rows[few], rows[few]).mul_(roots[few]).mul_(roots[few].T)
     penalty = best_penalty(gram, targets[few] * roots[few])
     if not lesson.wide:
@@ -47,7 +48,7 @@ def fit_kernel(lesson: Lesson) -> Kernel | None:
     else:
         centres = rows[:n_centres].half()
         coefficients = solve_through(centres.float(), rows, targets, roots, penalty)
-    return Kernel(metric.contiguous(), centres, coefficients.contiguous(), prior)
+    return Kernel(metric.contiguous(), centres, coefficients.T.contiguous(), prior)
 
 
 def best_penalty(gram: Tensor, targets: Tensor) -> float:

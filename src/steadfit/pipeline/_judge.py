@@ -5,14 +5,14 @@ they can stand for all rows, else the given labels, corrected by one frozen tran
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from steadfit.noise import corrected_confusion
 from steadfit.noise._checked import count
-from steadfit.noise._transition import is_noisy
+from steadfit.noise._transition import is_noisy, unmix_confusion
 from steadfit.objectives._metrics import shares
 from steadfit.pipeline._held_out import HeldOut
 
@@ -55,5 +55,5 @@ def tally(held: HeldOut, predictions: Tensor, labels: Labels, rows: Tensor | Non
         return Tally(counts / stands_for, lambda drawn: shares(drawn * stands_for))
     counts = count(held.given, predictions, n_classes, weights / held.design_effect)
     if labels == "corrected":
-        return Tally(counts, lambda drawn: corrected_confusion(drawn, held.transition))
+        return Tally(counts, partial(unmix_confusion, inverse=torch.linalg.pinv(held.transition.T)))
     return Tally(counts)

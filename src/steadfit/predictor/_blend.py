@@ -58,7 +58,10 @@ class Blend:
         inputs = Inputs(encoded, self.scaling.dense(encoded))
         total = torch.zeros(len(inputs), len(self.bias), dtype=torch.float64)
         for learners in self.folds:
-            logits = torch.stack([learner_logits(each, inputs) for each in learners.values()])
+            logits = torch.zeros(len(learners), *total.shape, dtype=torch.float64)
+            for place, learner in enumerate(learners.values()):
+                if self.recast is not None or self.weights[place :: len(learners)].any():
+                    logits[place] = learner_logits(learner, inputs)
             total += self.combine(logits)
         return total / len(self.folds), encoded.problems
 

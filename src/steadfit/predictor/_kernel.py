@@ -1,5 +1,6 @@
 """Kernel ridge regression on one-hot labels: a vote of similar rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -15,22 +16,31 @@ _CELLS = 2**17  # Of a block of similarities, so that it stays in the processor'
 
 
 def similarity_blocks(rows: Tensor, centres: Tensor) -> Iterator[Tensor]:
-    """The Matern 3/2 kernel, (1 + r) exp(-r), for a few rows at a time."""
-    lengths = centres.square().sum(1)
-    for block in rows.split(max(64, _CELLS // len(centres))):
-        squares = (block.square().sum(1, keepdim=True) + lengths).addmm_(block, centres.T, alpha=-2)
-        distances = squares.clamp_(0, 900).sqrt_()
-        yield distances.neg().exp_().mul_(distances.add_(1))
+    """The Matern 3/2 kernel, (1 + r) exp(-r), for a few rows at a time.
+
+    Each block is overwritten by the next. This is most of a prediction's time, and `rsqrt` and
+    `exp2` are the quick ones of their kind.
+    """
+    left = torch.cat([rows, rows.square().sum(1, keepdim=True), rows.new_ones(len(rows), 1)], 1)
+    right = [-2 * centres.T, centres.new_ones(1, len(centres)), centres.square().sum(1)[None]]
+    against, size = torch.cat(right), max(32, rows.shape[1] // 2, _CELLS // len(centres))
+    buffers = rows.new_empty(2, min(size, len(rows)), len(centres))
+    for block in left.split(size):
+        distances, values = buffers[:, : len(block)]
+        torch.mm(block, against, out=distances).clamp_(1e-20, 900)
+        distances *= torch.rsqrt(distances, out=values)
+        torch.mul(distances, -1 / math.log(2), out=values).exp2_()
+        yield values.addcmul_(values, distances)
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel(TensorFields):
-    """Estimates the class shares as `similarity(place(x), centres) @ coefficients + prior`.
+    """Estimates the class shares as `coefficients @ similarity(centres, place(x)) + prior`.
 
     Attributes:
         metric: Places a row: a factor for each dense column, or a square matrix.
         centres: Placed training rows, in half precision, as they are many.
-        coefficients: Shape `(centres, classes)`.
+        coefficients: Shape `(classes, centres)`.
         prior: The shares far from every centre.
     """
 
@@ -43,7 +53,7 @@ class Kernel(TensorFields):
     def logits(self, inputs: Inputs) -> Tensor:
         rows, coefficients = place(inputs.dense.double(), self.metric), self.coefficients.double()
         blocks = similarity_blocks(rows, self.centres.double())
-        shares = torch.cat([block @ coefficients for block in blocks]) + self.prior
+        shares = torch.cat([(coefficients @ block.T).T for block in blocks]) + self.prior
         return soft_log(shares, _SOFTNESS)
 
 
