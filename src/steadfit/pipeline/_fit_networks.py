@@ -22,7 +22,7 @@ RADIUS = 0.1
 _RAMPS_PER_COLUMN = 8
 _RAMPED_COLUMNS = 16
 _MOST_EPOCHS = 25
-_LEAST_EPOCHS = 3
+_LEAST_EPOCHS, _ENOUGH_ROWS = 3, 300_000  # Fewer epochs do if they show this many rows.
 _MOST_FORGOTTEN = 0.95
 
 
@@ -96,7 +96,8 @@ def _batch_size(lesson: Lesson) -> int:
 
 def _epochs(lesson: Lesson) -> int:
     epochs = lesson.effort.steps // math.ceil(len(lesson.train) / _batch_size(lesson))
-    return int(np.clip(epochs, _LEAST_EPOCHS, _MOST_EPOCHS))
+    least = min(_LEAST_EPOCHS, math.ceil(_ENOUGH_ROWS / len(lesson.train)))
+    return int(np.clip(epochs, least, _MOST_EPOCHS))
 
 
 def _trapezoid(step: int, total: int) -> float:

@@ -13,7 +13,7 @@ from steadfit.predictor._trees import Trees, import_lightgbm, tree_matrix, tree_
 
 _MOST_ROUNDS = 30  # Divided by the learning rate, as is the patience.
 _PATIENCE = 1.2
-_COLUMNS_A_TREE = 300
+_ROWS_A_TREE, _COLUMNS_A_TREE = 100_000, 300  # Each round draws its own.
 MOST_CLASSES = 100  # Each round grows a tree for every class.
 
 
@@ -67,6 +67,8 @@ def _settings(lesson: Lesson, n_columns: int) -> dict[str, Any]:
         "learning_rate": lesson.effort.tree_rate,
         "num_leaves": int(np.clip(np.sqrt(len(lesson.train)) / 4, 15, 63)),
         "feature_fraction": float(np.clip(_COLUMNS_A_TREE / n_columns, 0.05, 0.7)),
+        "bagging_fraction": min(1.0, _ROWS_A_TREE / len(lesson.train)),
+        "bagging_freq": 1,
         "min_data_in_leaf": int(np.clip(len(lesson.train) // 20, 1, 10)),
         "min_data_in_bin": 1,
         "min_data_per_group": 20,
