@@ -16,7 +16,7 @@ from steadfit.objectives import accuracy, confusion_matrix
 from steadfit.pipeline._blend_mode import CrossFit
 from steadfit.pipeline._calibrate import calibrate
 from steadfit.pipeline._decide import unseen_predictions
-from steadfit.pipeline._judge import best_labels, tally
+from steadfit.pipeline._judge import at_best, best_labels, tally
 from steadfit.pipeline._recipe import Recipe
 from steadfit.pipeline._task import prepare
 from steadfit.pipeline._trainers import FIRST_ROUND, SECOND_ROUND
@@ -57,6 +57,19 @@ def test_a_model_is_never_judged_with_its_own_posterior(noisy):
         judged.append(accuracy(tally(weak, predictions, best_labels(weak)).confusion))
         assert judged[-1] == pytest.approx((predictions.numpy() == true).mean(), abs=0.03)
     assert judged[0] < judged[1]
+
+
+def test_the_hopeful_count_mends_a_tenth_of_the_errors_and_lies_above_the_truth(noisy):
+    features, true, given = noisy
+    held = held_out(task_for(features, given), features)
+    predictions = held.unseen.argmax(1)
+    one, averaged = (
+        accuracy(at_best(held, predictions, "corrected", averaged=each).confusion)
+        for each in (False, True)
+    )
+    assert one == pytest.approx(held.posterior[range(4000), predictions].mean(), abs=1e-5)
+    assert 1 - averaged == pytest.approx(0.9 * (1 - one))
+    assert averaged > (predictions.numpy() == true).mean()
 
 
 def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):

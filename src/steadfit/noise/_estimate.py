@@ -102,7 +102,8 @@ class NoiseModel:
         fit: The transition matrix and the blend. With `unmix`, that is a blend of the learners as
             `with_unmixed` extends them; without, it keeps a linear model linear.
         believed: Whether noise could be told from overlap. If not, T is the identity, or with
-            `hedge` a cautious estimate, where the labels call for one.
+            `hedge` a cautious estimate, where the labels call for one. To pass such an estimate
+            back as `noise`, give `believed=False`.
         evidence: The rows, as the likelihood takes them.
     """
 
@@ -116,6 +117,7 @@ class NoiseModel:
         checked: Tensor | None = None,
         unmix: bool = True,
         hedge: bool = False,
+        believed: bool = True,
     ) -> None:
         self._unmix = unmix
         self._checked = torch.full((len(labels),), -1) if checked is None else checked.cpu().long()
@@ -123,7 +125,7 @@ class NoiseModel:
         n_rows, n_classes = self.evidence.allowed.shape
         self._sample = torch.randperm(n_rows, generator=torch.Generator().manual_seed(0))
         self._sample = self._sample[: max(_MOST_CELLS // n_classes, 20 * n_classes)].sort().values
-        self.believed = True
+        self.believed = believed
         if not (isinstance(noise, str) and noise == "auto"):
             self._transition = as_transition(noise, n_classes)
         elif self._counted is not None:
@@ -146,13 +148,18 @@ class NoiseModel:
         verdict = posterior
         if not is_noisy(transition, prior):
             verdict = (log_true + evidence.allowed.log()).softmax(1)
+        p_wrong = verdict.masked_fill(own, 0).sum(1)
+        if not self.believed and is_noisy(transition, prior):
+            # A hedge may have the wrong shape, so how unexpected the label is counts as much.
+            surprise = 1 - (log_true.exp() @ transition)[own]
+            p_wrong = p_wrong.lerp(surprise, 0.5 * (evidence.allowed.sum(1) > 1).double())
         return NoiseEstimate(
             rate=rate if self.believed else math.nan,
             transition=transition,
             prior=prior,
             probabilities=log_true.exp(),
             posterior=posterior,
-            p_wrong=verdict.masked_fill(own, 0).sum(1),
+            p_wrong=p_wrong,
             suggested=verdict.argmax(1),
         )
 

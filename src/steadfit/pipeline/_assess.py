@@ -70,17 +70,25 @@ class Assessment:
         )
 
 
-def forecast(goal: Goal, held: HeldOut, tally: Tally, labels: Labels) -> Assessment:
+def forecast(
+    goal: Goal, held: HeldOut, tally: Tally, labels: Labels, hope: Tally | None = None
+) -> Assessment:
     """Assess held-out predictions, with intervals for the figures on as many rows again.
 
     Two samples differ by as much as one of half the size differs from the truth. Checked rows are
-    so few that their own error is nearly all of it.
+    so few that their own error is nearly all of it. The intervals reach as high as `hope`'s.
     """
-    halved = tally if labels == "checked" else tally._replace(counts=tally.counts / 2)
-    return assess(goal, halved, labels, intervals=is_fair(held, labels))
+
+    def halved(each: Tally) -> Tally:
+        return each if labels == "checked" else each._replace(counts=each.counts / 2)
+
+    fair = is_fair(held, labels)
+    return assess(goal, halved(tally), labels, intervals=fair, hope=hope and halved(hope))
 
 
-def assess(goal: Goal, tally: Tally, labels: Labels, *, intervals: bool = True) -> Assessment:
+def assess(
+    goal: Goal, tally: Tally, labels: Labels, *, intervals: bool = True, hope: Tally | None = None
+) -> Assessment:
     """Compute every figure that is shown about one set of predictions."""
     confusion, n_classes = tally.confusion, len(goal.classes)
 
@@ -88,9 +96,12 @@ def assess(goal: Goal, tally: Tally, labels: Labels, *, intervals: bool = True) 
         score = goal.score(matrix) if goal.scorable else torch.tensor(torch.nan)
         return torch.cat([score[None], recall(matrix), precision(matrix), goal.rule_values(matrix)])
 
-    columns = [measure(confusion)]
-    if intervals:
-        columns += interval(lambda drawn: measure(tally.to_confusion(drawn)), tally.counts)[1:]
+    def ends(of: Tally) -> tuple[Tensor, ...]:
+        return interval(lambda drawn: measure(of.to_confusion(drawn)), of.counts)[1:]
+
+    columns = [measure(confusion), *(ends(tally) if intervals else ())]
+    if intervals and hope is not None:
+        columns[2] = columns[2].fmax(ends(hope)[1])
     if labels == "corrected":
         # The correction can clip a single class at 100% in every draw. It is never surer than
         # as many true labels would be.

@@ -63,11 +63,10 @@ def calibrate(
         checked=checked,
         unmix=not linear,
         hedge=hedge,
+        believed=measured,
     )
     noise = Calibration(**vars(model.estimate()), blend=model.fit.blend, bias=model.fit.bias)
     unseen = model.unseen_probabilities(folds)
-    if not measured:
-        noise = replace(noise, rate=math.nan)
     if not linear and (found := try_recast(model.evidence, checked, folds, unseen, noise)):
         recast, estimate, unseen = found
         noise = replace(noise, recast=recast, **estimate)

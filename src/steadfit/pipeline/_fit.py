@@ -19,7 +19,7 @@ from steadfit.pipeline._blend_mode import learn_blend
 from steadfit.pipeline._decide import decide, unseen_predictions
 from steadfit.pipeline._excerpts import excerpts
 from steadfit.pipeline._fitted import Findings, Fitted, Rows
-from steadfit.pipeline._judge import best_labels, tally
+from steadfit.pipeline._judge import at_best, best_labels, tally
 from steadfit.pipeline._learnt import Learnt
 from steadfit.pipeline._network_mode import learn_network
 from steadfit.pipeline._recipe import Recipe
@@ -93,11 +93,12 @@ def _decide_and_assess(
             attacked = forecast(goal, held, counted, labels)
             robust = Robust(threat.text, goal.name, attacked, exact, contest)
     best = best_labels(held)
+    hope = at_best(held, predictions, best, averaged=not isinstance(model, Single))
     stages = rows.stages | {"decision rule": predictions}
     return rule, {
         "robust": robust,
         "assessments": [
-            forecast(goal, held, tally(held, predictions, labels), labels)
+            forecast(goal, held, tally(held, predictions, labels), labels, hope)
             for labels in dict.fromkeys((best, "given"))
         ],
         "stages": {

@@ -16,6 +16,8 @@ from steadfit.noise._transition import is_noisy, unmix_confusion
 from steadfit.objectives._metrics import shares
 from steadfit.pipeline._held_out import HeldOut
 
+_MENDED = 0.1  # Of the errors. All folds together see a quarter more rows than one does.
+
 Labels = Literal["checked", "corrected", "given"]
 
 
@@ -57,3 +59,18 @@ def tally(held: HeldOut, predictions: Tensor, labels: Labels, rows: Tensor | Non
     if labels == "corrected":
         return Tally(counts, partial(unmix_confusion, inverse=torch.linalg.pinv(held.transition.T)))
     return Tally(counts)
+
+
+def at_best(held: HeldOut, predictions: Tensor, labels: Labels, *, averaged: bool) -> Tally:
+    """Count hopefully, for the upper end of an interval and nothing else.
+
+    The plain count is too low in two ways. A corrected recall is cut off at 100%, so its errors
+    only pull a mean down; the count with q errs the other way. And a model that is `averaged` over
+    the folds makes fewer errors than the one fold that predicted each row.
+    """
+    counted = tally(held, predictions, labels)
+    if labels == "corrected":
+        weighted = held.posterior.double() * (held.weights / held.design_effect)[:, None]
+        counted = Tally(torch.zeros_like(counted.counts).index_add_(0, predictions, weighted).T)
+    perfect = counted.counts.sum(1).diag()
+    return counted._replace(counts=counted.counts.lerp(perfect, _MENDED * averaged))
