@@ -64,10 +64,10 @@ def test_the_hopeful_count_mends_a_tenth_of_the_errors_and_lies_above_the_truth(
     held = held_out(task_for(features, given), features)
     predictions = held.unseen.argmax(1)
     one, averaged = (
-        accuracy(at_best(held, predictions, "corrected", averaged=each).confusion)
+        accuracy(at_best(held, predictions, "corrected", averaged=each).confusion).item()
         for each in (False, True)
     )
-    assert one == pytest.approx(held.posterior[range(4000), predictions].mean(), abs=1e-5)
+    assert one == pytest.approx(held.posterior[range(4000), predictions].mean().item(), abs=1e-5)
     assert 1 - averaged == pytest.approx(0.9 * (1 - one))
     assert averaged > (predictions.numpy() == true).mean()
 

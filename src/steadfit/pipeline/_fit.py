@@ -93,12 +93,12 @@ def _decide_and_assess(
             attacked = forecast(goal, held, counted, labels)
             robust = Robust(threat.text, goal.name, attacked, exact, contest)
     best = best_labels(held)
-    hope = at_best(held, predictions, best, averaged=not isinstance(model, Single))
+    hopes = {best: at_best(held, predictions, best, averaged=not isinstance(model, Single))}
     stages = rows.stages | {"decision rule": predictions}
     return rule, {
         "robust": robust,
         "assessments": [
-            forecast(goal, held, tally(held, predictions, labels), labels, hope)
+            forecast(goal, held, tally(held, predictions, labels), labels, hopes.get(labels))
             for labels in dict.fromkeys((best, "given"))
         ],
         "stages": {
