@@ -77,18 +77,23 @@ def _print_rates(results: pd.DataFrame) -> None:
 
 def _print_intervals(ours: pd.DataFrame) -> None:
     low, high = (ours["interval"].str[end].astype(float) for end in (0, 1))
-    ours = ours.assign(held=ours["balanced"].between(low, high), width=high - low)
+    ours = ours.assign(
+        held=ours["balanced"].between(low, high.fillna(100)),
+        below=ours["balanced"] - low,
+        width=high - low,
+    )
     print_table(
         "How often the 90% interval of balanced accuracy held the figure on clean test rows",
-        ["training labels", "judged by", "runs", "shown", "held", "mean width"],
+        ["training labels", "judged by", "runs", "shown", "held", "mean width", "low end below it"],
         (
             [
                 "noisy" if noisy else "clean",
                 labels,
                 len(runs),
-                runs["width"].count(),
+                runs["below"].count(),
                 runs["held"].sum(),
                 _cell(runs["width"].mean()),
+                _cell(runs["below"].mean()),
             ]
             for (noisy, labels), runs in ours.groupby(["noisy", "judged_by"])
         ),

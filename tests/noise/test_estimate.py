@@ -107,6 +107,13 @@ def test_checking_the_top_suspects_does_not_inflate_the_rate(n_random):
     assert estimate.rate == pytest.approx(0.1, abs=0.025)
 
 
+def test_a_small_checked_sample_that_agrees_does_not_blur_the_matrix():
+    true, noisy, _, logits = problem(0.2, "pair", prior=(0.1,) * 10, gap=5)
+    checked = torch.where(torch.arange(4000) < 150, true, -1)
+    estimate = estimate_noise(logits, noisy.labels, checked=checked)
+    assert (estimate.transition - noisy.transition).abs().max() < 0.07
+
+
 def test_a_checked_sample_measures_mistakes_that_the_learner_has_learnt():
     _, noisy, _, logits = problem(0)
     true = flip_labels(noisy.labels, 0.2, generator=torch.Generator().manual_seed(1)).labels

@@ -13,10 +13,11 @@ from torch.nn.functional import one_hot
 from steadfit import SteadfitClassifier, SteadfitWarning, load
 from steadfit.noise import flip_labels
 from steadfit.objectives import accuracy, confusion_matrix
+from steadfit.pipeline._assess import forecast
 from steadfit.pipeline._blend_mode import CrossFit
 from steadfit.pipeline._calibrate import calibrate
 from steadfit.pipeline._decide import unseen_predictions
-from steadfit.pipeline._judge import at_best, best_labels, tally
+from steadfit.pipeline._judge import best_labels, tally
 from steadfit.pipeline._recipe import Recipe
 from steadfit.pipeline._task import prepare
 from steadfit.pipeline._trainers import FIRST_ROUND, SECOND_ROUND
@@ -59,17 +60,18 @@ def test_a_model_is_never_judged_with_its_own_posterior(noisy):
     assert judged[0] < judged[1]
 
 
-def test_the_hopeful_count_mends_a_tenth_of_the_errors_and_lies_above_the_truth(noisy):
-    features, true, given = noisy
-    held = held_out(task_for(features, given), features)
-    predictions = held.unseen.argmax(1)
-    one, averaged = (
-        accuracy(at_best(held, predictions, "corrected", averaged=each).confusion).item()
-        for each in (False, True)
+def test_a_forecast_is_wider_than_the_sampling_error_and_higher_for_a_mean_of_folds():
+    features, labels = blobs([1000, 1000], gap=1)
+    task = task_for(features, labels, noise=0)
+    held = held_out(task, features)
+    counted = tally(held, held.unseen.argmax(1), "given")
+    one, mean = (
+        forecast(task.goal, held, counted, "given", of_folds=x).score for x in (False, True)
     )
-    assert one == pytest.approx(held.posterior[range(4000), predictions].mean().item(), abs=1e-5)
-    assert 1 - averaged == pytest.approx(0.9 * (1 - one))
-    assert averaged > (predictions.numpy() == true).mean()
+    error = math.sqrt(one.value * (1 - one.value) / 2000)
+    assert one.high - one.low == pytest.approx(2 * 1.645 * math.sqrt(2) * error, rel=0.15)
+    assert mean.low == one.low
+    assert mean.high - one.high == pytest.approx(0.1 * (1 - one.value), abs=0.006)
 
 
 def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):
@@ -138,8 +140,9 @@ def test_one_way_flips_are_found_by_the_whole_pipeline():
     assert model.transition_matrix_[[0, 1, 2], [1, 2, 0]].min() > 0.12
     findings = model._fitted.findings
     assert [each.labels for each in findings.assessments] == ["corrected", "given"]
-    assert findings.assessments[0].score.high > 0.97 > 0.85 > findings.assessments[1].score.value
-    assert findings.assessments[1].score.high is None  # It would not hold the true figure.
+    assert findings.assessments[0].score.value > 0.94 > 0.85 > findings.assessments[1].score.value
+    assert findings.assessments[0].score.high is None
+    assert findings.assessments[1].score.low is None  # It would not hold the true figure.
 
 
 def test_overlap_leaves_the_rate_open_and_asks_for_checked_rows():

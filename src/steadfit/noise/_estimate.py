@@ -27,6 +27,7 @@ from steadfit.noise._likelihood import (
 from steadfit.noise._transition import as_transition, forget_rates, is_noisy
 
 TINY_CLASS = 10  # A class with fewer rows is taken on trust.
+_CHANCE = 2.5  # Standard errors.
 _MOST_CELLS = 1_000_000  # Rows times classes; the few parameters need no more.
 
 
@@ -129,7 +130,7 @@ class NoiseModel:
         if not (isinstance(noise, str) and noise == "auto"):
             self._transition = as_transition(noise, n_classes)
         elif self._counted is not None:
-            self._transition = fit_transition(self._checked_counts(self._counted))
+            self._transition = self._transition_from_checks(self._counted)
         else:
             self._transition, self.believed = self._transition_from_learners(hedge=hedge)
         self.fit = fit_blend(self._unmixed(self._sample), self._transition)
@@ -190,11 +191,16 @@ class NoiseModel:
     def _counted(self) -> Tensor | None:
         return None if self.stands_for is None else self.stands_for * self.evidence.weights
 
-    def _checked_counts(self, weights: Tensor) -> Tensor:
-        """Count [true, given] over the checked rows, scaled to their effective number (Kish)."""
+    def _transition_from_checks(self, weights: Tensor) -> Tensor:
+        """Count T, unless the checked rows bear out the learners', which rests on far more rows."""
         n_classes = self.evidence.allowed.shape[1]
-        cells = count(self._checked.clamp(min=0), self.evidence.labels, n_classes, weights)
-        return cells * weights.sum() / weights.square().sum()
+        counts = count(self._checked.clamp(min=0), self.evidence.labels, n_classes, weights)
+        counts *= weights.sum() / weights.square().sum()  # To their effective number (Kish).
+        transition, believed = self._transition_from_learners(hedge=False)
+        kept = transition.diagonal()
+        error = (counts.sum(1) @ (kept * (1 - kept))).sqrt()
+        agrees = (counts.trace() - counts.sum(1) @ kept).abs() <= _CHANCE * error
+        return transition if believed and agrees else fit_transition(counts)
 
     def _transition_from_learners(self, *, hedge: bool) -> tuple[Tensor, bool]:
         sample = self.evidence.take(self._sample)

@@ -11,13 +11,14 @@ from steadfit.objectives import precision, recall
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._interval import interval
 from steadfit.pipeline._held_out import HeldOut
-from steadfit.pipeline._judge import Labels, Tally, is_fair
+from steadfit.pipeline._judge import Labels, Tally, averaged, is_fair
 
 
 class Figure(NamedTuple):
     """A value with its 90% interval. It is None where there are no rows to judge it on.
 
     The ends are None where wrong labels bias the value, so that no interval would hold the truth.
+    A corrected figure tends to be too low, and has a low end only.
     """
 
     value: float
@@ -71,19 +72,17 @@ class Assessment:
 
 
 def forecast(
-    goal: Goal, held: HeldOut, tally: Tally, labels: Labels, hope: Tally | None = None
+    goal: Goal, held: HeldOut, tally: Tally, labels: Labels, *, of_folds: bool = False
 ) -> Assessment:
     """Assess held-out predictions, with intervals for the figures on as many rows again.
 
     Two samples differ by as much as one of half the size differs from the truth. Checked rows are
-    so few that their own error is nearly all of it. The intervals reach as high as `hope`'s.
+    so few that their own error is nearly all of it.
+    A model that is a mean `of_folds` may do better than its folds did.
     """
-
-    def halved(each: Tally) -> Tally:
-        return each if labels == "checked" else each._replace(counts=each.counts / 2)
-
-    fair = is_fair(held, labels)
-    return assess(goal, halved(tally), labels, intervals=fair, hope=hope and halved(hope))
+    tally = tally if labels == "checked" else tally._replace(counts=tally.counts / 2)
+    hope = averaged(tally) if of_folds and labels != "corrected" else None
+    return assess(goal, tally, labels, intervals=is_fair(held, labels), hope=hope)
 
 
 def assess(
@@ -106,8 +105,9 @@ def assess(
         # The correction can clip a single class at 100% in every draw. It is never surer than
         # as many true labels would be.
         _, sure_low, sure_high = interval(measure, confusion * tally.counts.sum())
-        _, low, high = columns
-        low[1:], high[1:] = low.fmin(sure_low)[1:], high.fmax(sure_high)[1:]
+        sure_low = interval(measure, confusion * tally.counts.sum())[1]
+        columns[1][1:] = columns[1].fmin(sure_low)[1:]
+        del columns[2]  # That clipping also pulls a mean down, by an amount that cannot be told.
     values = torch.stack(columns, 1).numpy()
     values[1 : 1 + n_classes][(tally.counts.sum(1) == 0).numpy()] = np.nan
     values[1 + n_classes : 1 + 2 * n_classes][(tally.counts.sum(0) == 0).numpy()] = np.nan

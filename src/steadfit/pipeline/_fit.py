@@ -19,7 +19,7 @@ from steadfit.pipeline._blend_mode import learn_blend
 from steadfit.pipeline._decide import decide, unseen_predictions
 from steadfit.pipeline._excerpts import excerpts
 from steadfit.pipeline._fitted import Findings, Fitted, Rows
-from steadfit.pipeline._judge import at_best, best_labels, tally
+from steadfit.pipeline._judge import best_labels, tally
 from steadfit.pipeline._learnt import Learnt
 from steadfit.pipeline._network_mode import learn_network
 from steadfit.pipeline._recipe import Recipe
@@ -92,13 +92,12 @@ def _decide_and_assess(
             exact = is_exact(model.network, rule)
             attacked = forecast(goal, held, counted, labels)
             robust = Robust(threat.text, goal.name, attacked, exact, contest)
-    best = best_labels(held)
-    hopes = {best: at_best(held, predictions, best, averaged=not isinstance(model, Single))}
+    best, of_folds = best_labels(held), not isinstance(model, Single)
     stages = rows.stages | {"decision rule": predictions}
     return rule, {
         "robust": robust,
         "assessments": [
-            forecast(goal, held, tally(held, predictions, labels), labels, hopes.get(labels))
+            forecast(goal, held, tally(held, predictions, labels), labels, of_folds=of_folds)
             for labels in dict.fromkeys((best, "given"))
         ],
         "stages": {

@@ -61,16 +61,6 @@ def tally(held: HeldOut, predictions: Tensor, labels: Labels, rows: Tensor | Non
     return Tally(counts)
 
 
-def at_best(held: HeldOut, predictions: Tensor, labels: Labels, *, averaged: bool) -> Tally:
-    """Count hopefully, for the upper end of an interval and nothing else.
-
-    The plain count is too low in two ways. A corrected recall is cut off at 100%, so its errors
-    only pull a mean down; the count with q errs the other way. And a model that is `averaged` over
-    the folds makes fewer errors than the one fold that predicted each row.
-    """
-    counted = tally(held, predictions, labels)
-    if labels == "corrected":
-        weighted = held.posterior.double() * (held.weights / held.design_effect)[:, None]
-        counted = Tally(torch.zeros_like(counted.counts).index_add_(0, predictions, weighted).T)
-    perfect = counted.counts.sum(1).diag()
-    return counted._replace(counts=counted.counts.lerp(perfect, _MENDED * averaged))
+def averaged(counted: Tally) -> Tally:
+    """What the mean of the folds might reach, as each row was predicted by one fold alone."""
+    return counted._replace(counts=counted.counts.lerp(counted.counts.sum(1).diag(), _MENDED))

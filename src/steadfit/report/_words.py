@@ -20,8 +20,10 @@ def number(value: float, goal: Goal | None = None) -> str:
 
 def span(figure: Figure | None, goal: Goal | None = None) -> str:
     """Show an interval."""
-    if figure is None or figure.low is None or figure.high is None:
+    if figure is None or figure.low is None:
         return ""
+    if figure.high is None:
+        return f"{number(figure.low, goal)} or more"
     return f"{number(figure.low, goal)} to {number(figure.high, goal)}"
 
 
@@ -30,7 +32,9 @@ def _bracketed(interval: str) -> str:
 
 
 def no_interval_sentence(assessment: Assessment) -> str:
-    """Say why the figures have no interval, if they have none."""
+    """Say why the figures have no interval, or half of one, if that is so."""
+    if assessment.labels == "corrected":
+        return "The intervals have no upper end, as corrected figures tend to be too low."
     if all(each is None or each.low is not None for each in assessment.recall):
         return ""
     return (
