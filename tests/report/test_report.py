@@ -135,7 +135,9 @@ def test_the_verdict_comes_first_with_its_interval_and_its_labels(noisy):
     verdict = section(page, "verdict")
     assert re.findall('<section id="(.*?)"', page)[0] == "verdict"
     value, low, high = corrected.score
-    assert f"Balanced accuracy {value:.1%} 90% interval {low:.1%} to {high:.1%}" in verdict
+    assert high is None
+    assert f"Balanced accuracy {value:.1%} 90% interval {low:.1%} or more" in verdict
+    assert "no upper end" in verdict
     assert "estimated by correcting for wrong labels" in verdict
     assert f"{given.score.value:.1%} against the labels as given" in verdict
     assert "About 20%" in verdict
@@ -192,7 +194,7 @@ def test_the_verdict_has_the_figures_under_a_threat(clean, noisy):
     verdict = section(page_of(clean, robust=robust), "verdict")
     assert f"Under the attack linf:0.1, accuracy is {attacked.score.value:.1%}" in verdict
     assert "upper bound" in verdict
-    assert f"{attacked.recall[2].value:.1%} {attacked.recall[2].low:.1%} to" in verdict
+    assert f"{attacked.recall[2].value:.1%} {attacked.recall[2].low:.1%} or more" in verdict
     assert "attack" not in section(page_of(clean), "verdict")
 
 
