@@ -104,7 +104,6 @@ def assess(
     if labels == "corrected":
         # The correction can clip a single class at 100% in every draw. It is never surer than
         # as many true labels would be.
-        _, sure_low, sure_high = interval(measure, confusion * tally.counts.sum())
         sure_low = interval(measure, confusion * tally.counts.sum())[1]
         columns[1][1:] = columns[1].fmin(sure_low)[1:]
         del columns[2]  # That clipping also pulls a mean down, by an amount that cannot be told.
