@@ -23,7 +23,10 @@ def test_every_format_version_has_a_stored_folder():
 
 @pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
 @pytest.mark.parametrize("folder", MODELS, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_a_stored_folder_predicts_as_it_did_and_can_be_retuned_and_saved(folder, tmp_path):
+def test_a_stored_folder_predicts_as_it_did_and_can_be_retuned_and_saved(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("STEADFIT_ENCODERS", str(folder.parent / "encoder"))
     model, new = load(folder), pd.read_csv(folder.parent / "new.csv")
     expected = pd.read_csv(folder.with_suffix(".csv"))
     assert model.predict(new).tolist() == expected["prediction"].tolist()
