@@ -15,8 +15,8 @@ from torch.nn.functional import one_hot
 from benchmarks.harness import Record, Run, print_table
 from benchmarks.tables._answer import Answer, score
 from benchmarks.tables._problems import Problem, load_table, make_problem, table_names
-from steadfit.noise._transition import is_noisy
-from steadfit.objectives._bind import bind_goal
+from steadfit.noise.internal import is_noisy
+from steadfit.objectives.internal import bind_goal
 from steadfit.pipeline._blend_mode import CrossFit
 from steadfit.pipeline._decide import decide
 from steadfit.pipeline._fit_networks import RADIUS, co_teach, fit_corrected_networks

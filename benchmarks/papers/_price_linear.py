@@ -9,7 +9,7 @@ from torch import Tensor
 
 from benchmarks.harness import Record
 from steadfit.attacks import Threat
-from steadfit.attacks._linear import linear_robust_logits
+from steadfit.attacks.internal import linear_robust_logits
 from steadfit.geometry import (
     DiagonalLinear,
     PowerDecay,
@@ -17,7 +17,7 @@ from steadfit.geometry import (
     largest_radius,
     max_margin,
 )
-from steadfit.geometry._norms import dual_norm
+from steadfit.geometry.internal import dual_norm
 
 WEIGHT_NORMS = {"coordinate descent": 1, "gradient descent": 2, "sign descent": math.inf}
 DIAGONAL = "diagonal network"

@@ -14,7 +14,7 @@ from benchmarks.harness import Record, Run, mean_and_spread, print_table
 from benchmarks.real_noise import _peers
 from benchmarks.real_noise._problems import PROBLEMS, Problem, digits
 from steadfit import InputError, SteadfitClassifier, SteadfitWarning
-from steadfit.report._suspects import suspect_table
+from steadfit._report.suspects import suspect_table
 
 CHECKED_SHARE = 0.05  # Half of it the worst suspects, and half drawn at random from the rest.
 LEAST_GAP = 2.0  # In points. A share of less than this is all sampling noise.

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
 from benchmarks.real_noise._problems import Problem
-from steadfit.data._features import fit_features
+from steadfit._data.features import fit_features
 from steadfit.predictor._scaling import Scaling
 
 Matrix = np.ndarray | sparse.csr_matrix

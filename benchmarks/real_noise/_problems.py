@@ -15,7 +15,7 @@ from torch import Tensor
 
 from benchmarks.harness import Run
 from benchmarks.images import cifar10
-from steadfit.data._encoder_spec import DEFAULT_ENCODERS
+from steadfit._data.encoder_spec import DEFAULT_ENCODERS
 
 NEWS_ROWS = {"train": 4000, "test": 2000}
 CIFAR_ROWS = (1500, 1000)

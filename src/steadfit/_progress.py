@@ -12,7 +12,7 @@ _display: ContextVar[Progress | None] = ContextVar("steadfit_progress", default=
 
 @contextmanager
 def showing_progress(enabled: bool = True) -> Iterator[None]:
-    """Draw the bars of every `task` started inside the block. Nesting is harmless."""
+    """Draw the bars of every `progress_bar` started inside the block. Nesting is harmless."""
     if not enabled or _display.get() is not None:
         yield
         return
@@ -36,10 +36,10 @@ def showing_progress(enabled: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def task(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress_bar(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Show one bar, and yield the function that advances it by a number of units.
 
-    Where stderr is a file or a pipe, the outermost task's description is written instead.
+    Where stderr is a file or a pipe, the outermost bar's description is written instead.
     """
     display = _display.get()
     if display is None:

@@ -15,18 +15,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
+from steadfit._data.encoded import describe_problems
 from steadfit._errors import InputError, SteadfitWarning, listing
 from steadfit._progress import showing_progress
-from steadfit.data._encoded import describe_problems
-from steadfit.objectives._specs import Objective, Require
+from steadfit._report.save import save_model
+from steadfit._report.suspects import label_issues
+from steadfit.objectives.internal import Objective, Require
 from steadfit.pipeline._evaluate import count_predictions
 from steadfit.pipeline._fit import fit, retune
 from steadfit.pipeline._fitted import Fitted, load_fitted
 from steadfit.pipeline._recipe import Recipe
 from steadfit.pipeline._threads import using_threads
 from steadfit.predictor._predictor import Prediction
-from steadfit.report._save import save_model
-from steadfit.report._suspects import label_issues
 
 __all__ = ["SteadfitClassifier", "load"]
 

@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import recall_score
 
 from steadfit import load
-from steadfit.report._suspects import as_text_cells, from_text_cells
+from steadfit._report.suspects import as_text_cells, from_text_cells
 from tests.tables import blobs, mixed_table
 
 TEXT = {"dtype": str, "keep_default_na": False}

@@ -13,10 +13,10 @@ from PIL import Image
 from safetensors.torch import load_model, save_model
 
 from steadfit import InputError, SteadfitWarning
-from steadfit.data import _encoder_spec, _encoders
-from steadfit.data._encoders import frozen_encoder, load_encoder
-from steadfit.data._features import Features, fit_features
-from steadfit.data._table import read_table
+from steadfit._data import encoder_spec, encoders
+from steadfit._data.encoders import frozen_encoder, load_encoder
+from steadfit._data.features import Features, fit_features
+from steadfit._data.table import read_table
 
 TEXTS = [
     "my card has not arrived yet",
@@ -54,12 +54,11 @@ def test_text_embeds_as_the_library_does_beside_ngrams_and_numbers(features):
     assert not encoded.embeddings[4].any()
     assert re.fullmatch("[0-9a-f]{40}", spec.revision)
     assert encoded.ngrams.shape[0] == len(encoded.numbers) == 5
-    assert features.transform(FRAME, embed=False).embeddings.shape == (5, 0)
 
 
 def test_the_cache_spares_the_encoder(features, monkeypatch):
     first = features.transform(FRAME).embeddings
-    monkeypatch.setattr(_encoders, "frozen_encoder", None)
+    monkeypatch.setattr(encoders, "frozen_encoder", None)
     np.testing.assert_array_equal(features.transform(FRAME[::-1]).embeddings, first[::-1])
 
 
@@ -115,7 +114,7 @@ def test_code_in_an_encoder_folder_is_not_run(local, tmp_path):
 
 
 def test_without_the_extra_text_uses_ngrams_and_an_encoder_names_the_command(features, monkeypatch):
-    monkeypatch.setattr(_encoder_spec, "find_spec", lambda _: None)
+    monkeypatch.setattr(encoder_spec, "find_spec", lambda _: None)
     core = fit_features(FRAME)
     assert (core.encoders, core.text_columns) == ({}, ["text"])
     with pytest.raises(InputError, match=r"\./run install text"):

@@ -10,11 +10,11 @@ import pytest
 from scipy.sparse.linalg import norm
 
 from steadfit import InputError
-from steadfit.data._encoded import describe_problems
-from steadfit.data._features import Features, fit_features
-from steadfit.data._labels import label_notes, looks_continuous
-from steadfit.data._options import ReadOptions
-from steadfit.data._table import read_table
+from steadfit._data.encoded import describe_problems
+from steadfit._data.features import Features, fit_features
+from steadfit._data.options import ReadOptions
+from steadfit._data.table import read_table
+from steadfit._data.target import label_notes, looks_continuous
 
 nan = np.nan
 SENTENCES = [f"the parcel number {n} came late" for n in range(30)]

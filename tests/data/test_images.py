@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from steadfit import InputError
-from steadfit.data._features import fit_features
-from steadfit.data._images import open_image, thumbnail
-from steadfit.data._table import read_table
+from steadfit._data.features import fit_features
+from steadfit._data.images import open_image, thumbnail
+from steadfit._data.table import read_table
 
 
 def test_subfolders_are_classes(write, tmp_path):

@@ -13,16 +13,16 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from steadfit.data import _limits
-from steadfit.data._table import read_table
+from steadfit._data import limits
+from steadfit._data.table import read_table
 
 FAR_CELL = Path(__file__).with_name("fixtures") / "far-cell.ods"
 CAPPED = """
 import json, resource, sys
 import PIL.Image, pyarrow.parquet
 from steadfit import InputError
-from steadfit.data._images import open_image
-from steadfit.data._table import read_table
+from steadfit._data.images import open_image
+from steadfit._data.table import read_table
 
 read_table(sys.argv[1])  # Arrow reserves its address space on first use.
 used = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
@@ -81,5 +81,5 @@ def test_oversized_input_is_refused_within_a_memory_cap(write):
 
 
 def test_a_cell_just_within_the_limit_is_read(write):
-    frame = read_table(write("a,b\n1," + "x" * _limits.MAX_CELL_CHARACTERS)).frame
-    assert len(frame.loc[2, "b"]) == _limits.MAX_CELL_CHARACTERS
+    frame = read_table(write("a,b\n1," + "x" * limits.MAX_CELL_CHARACTERS)).frame
+    assert len(frame.loc[2, "b"]) == limits.MAX_CELL_CHARACTERS

@@ -18,10 +18,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steadfit import InputError
-from steadfit.data import _limits
-from steadfit.data._features import fit_features
-from steadfit.data._options import ReadOptions
-from steadfit.data._table import read_table, stream_table
+from steadfit._data import limits
+from steadfit._data.features import fit_features
+from steadfit._data.options import ReadOptions
+from steadfit._data.table import read_table, stream_table
 
 HEADER = "size,town,label\n"
 ROWS = "1.5,Zürich,a\n2,Köln,b\n1300.25,Zürich,a\n4,Köln,b\n5,Köln,a\n"
@@ -233,7 +233,7 @@ def test_a_missing_file_and_bad_options_are_refused(write, tmp_path):
 def test_a_stream_is_the_table_in_pieces_with_each_note_once(form, write, monkeypatch):
     source = write(SAME[form][0])
     whole = read_table(source)
-    monkeypatch.setattr(_limits, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(limits, "CHUNK_ROWS", 2)
     pieces = list(stream_table(source))
     assert [len(piece.frame) for piece in pieces] == [2, 2, 1]
     assert pd.concat(piece.frame for piece in pieces).equals(whole.frame)
@@ -243,7 +243,7 @@ def test_a_stream_is_the_table_in_pieces_with_each_note_once(form, write, monkey
 def test_a_cell_encodes_the_same_in_every_piece_and_dialect(write, monkeypatch):
     training = read_table(write("code,x\n01,0.5\nA1,2\n1,3\n")).frame
     features = fit_features(training)
-    monkeypatch.setattr(_limits, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(limits, "CHUNK_ROWS", 1)
     pieces = stream_table(write("x;code\n0,5;01\n1.234;1\n1,234;01\n"))
     encoded = [features.transform(piece.frame) for piece in pieces]
     assert [(e.numbers.item(), e.codes.item()) for e in encoded] == [
@@ -254,7 +254,7 @@ def test_a_cell_encodes_the_same_in_every_piece_and_dialect(write, monkeypatch):
 
 
 def test_the_options_import_nothing_heavy():
-    code = "import sys, steadfit.data._options; print({'pandas', 'torch'} & set(sys.modules))"
+    code = "import sys, steadfit._data.options; print({'pandas', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
-from steadfit.data._encoded import Encoded
+from steadfit._data.encoded import Encoded
 from steadfit.pipeline import _fit_linear
 from steadfit.pipeline._effort import EFFORTS
 from steadfit.pipeline._fit_linear import fit_linear

@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load, train
-from steadfit.data._encoders import load_encoder
+from steadfit._data.encoders import load_encoder
 from steadfit.pipeline import _course, _selmix_step
 from steadfit.pipeline._average import average
 from steadfit.pipeline._course import Course, Sizes, split_rows

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from steadfit import SteadfitClassifier, load
-from steadfit.data._features import fit_features
+from steadfit._data.features import fit_features
 from steadfit.pipeline._effort import EFFORTS
 from steadfit.pipeline._fit_linear import fit_linear
 from steadfit.pipeline._lesson import Labelled, Lesson

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from steadfit import InputError, SteadfitClassifier, load
+from steadfit._data.features import fit_features
+from steadfit._report.words import threat_sentences
 from steadfit.attacks import Threat
-from steadfit.data._features import fit_features
 from steadfit.objectives import Cost
 from steadfit.pipeline import _course, _geometries
 from steadfit.pipeline._course import Sizes, split_rows
@@ -16,7 +17,6 @@ from steadfit.pipeline._evaluate import evaluate_threat
 from steadfit.pipeline._recipe import Recipe
 from steadfit.pipeline._task import prepare
 from steadfit.pipeline._threat import bind_threat
-from steadfit.report._words import threat_sentences
 
 pytestmark = pytest.mark.filterwarnings("ignore:The label can be read off")
 RADII = {"income": 500.0, "tell": 0.03}

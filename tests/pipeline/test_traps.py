@@ -11,6 +11,7 @@ from sklearn.metrics import recall_score
 from torch.nn.functional import one_hot
 
 from steadfit import SteadfitClassifier, SteadfitWarning, load
+from steadfit._report.words import noise_sentence
 from steadfit.noise import flip_labels
 from steadfit.objectives import accuracy, confusion_matrix
 from steadfit.pipeline._assess import forecast
@@ -21,7 +22,6 @@ from steadfit.pipeline._judge import best_labels, tally
 from steadfit.pipeline._recipe import Recipe
 from steadfit.pipeline._task import prepare
 from steadfit.pipeline._trainers import FIRST_ROUND, SECOND_ROUND
-from steadfit.report._words import noise_sentence
 from tests.tables import blobs, flip
 
 

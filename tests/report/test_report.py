@@ -18,6 +18,9 @@ import torch
 from PIL import Image
 from sklearn.metrics import confusion_matrix
 
+from steadfit._report import alternatives, plots
+from steadfit._report.alternatives import compare_objectives
+from steadfit._report.page import render
 from steadfit.pipeline._attack import Contest, Robust
 from steadfit.pipeline._excerpts import SUSPECTS_SHOWN
 from steadfit.pipeline._fit import retune
@@ -25,9 +28,6 @@ from steadfit.pipeline._fitted import Findings, Fitted, Rows
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._recipe import Recipe
 from steadfit.predictor._predictor import Predictor
-from steadfit.report import _alternatives, _plots
-from steadfit.report._alternatives import compare_objectives
-from steadfit.report._page import render
 
 SCRIPT = "<script>document.title='ran'</script>"
 AWKWARD = [SCRIPT, "$5_$10", "日本語のクラス", "🙂", '"><img src=x>', "{{ 7 * 7 }}", "w" * 300]
@@ -241,9 +241,9 @@ def test_another_objective_gives_what_retuning_gives(noisy, objective):
 
 def test_large_data_are_sampled_without_shifting_the_class_shares(monkeypatch):
     fitted, seen = synthetic(["common", "rare"], 120_000, objective="g_mean"), []
-    cross_fit = _alternatives.unseen_predictions
+    cross_fit = alternatives.unseen_predictions
     monkeypatch.setattr(
-        _alternatives,
+        alternatives,
         "unseen_predictions",
         lambda goal, held: seen.append(len(held.given)) or cross_fit(goal, held),
     )
@@ -265,7 +265,7 @@ def test_a_thousand_classes_are_all_listed_in_a_page_that_can_be_mailed(monkeypa
 def test_a_single_mistake_survives_the_shrinking_of_a_large_matrix():
     cells = np.zeros((1000, 1000))
     cells[999, 3] = 0.4
-    assert np.argwhere(_plots._pooled(cells) == 0.4).tolist() == [[124, 0]]
+    assert np.argwhere(plots._pooled(cells) == 0.4).tolist() == [[124, 0]]
 
 
 def test_the_same_fit_gives_the_same_bytes_whatever_the_users_matplotlib_settings():

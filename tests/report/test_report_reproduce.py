@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 
 import steadfit
+from steadfit._report.reproduce import reproduction
 from steadfit.attacks import Threat
 from steadfit.cli import main
 from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requirement
 from steadfit.objectives._bind import bind_goal
 from steadfit.pipeline._recipe import Recipe
-from steadfit.report._reproduce import reproduction
 
 CLASSES = ["it's", "a, b", "$HOME"]
 COSTS = Cost([[0, 1, 2.5], [3, 0, 1], [9, 1, 0]], classes=CLASSES[::-1])

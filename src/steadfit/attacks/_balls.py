@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from steadfit.geometry._norms import rescaled, steepest_direction
+from steadfit.geometry.internal import rescaled, steepest_direction
 
 
 def farthest(gradient: Tensor, norm: float, room: Tensor | None) -> Tensor:

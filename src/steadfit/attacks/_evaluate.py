@@ -16,7 +16,7 @@ from steadfit.attacks._region import Region, check_inputs
 from steadfit.attacks._search import Model, attacking, check_count, class_logits
 from steadfit.attacks._threat import Threat
 from steadfit.geometry import DiagonalLinear
-from steadfit.geometry._scores import check_targets, rival_scores
+from steadfit.geometry.internal import check_targets, rival_scores
 
 Attack = Callable[..., Tensor]
 
@@ -126,7 +126,7 @@ def evaluate_robustness(
             for x, y in zip(inputs.split(batch_size), targets.split(batch_size), strict=True)
         ]
     clean, worst = torch.cat(batches, 1).to(inputs.device)
-    return Robustness(targets, clean, worst, n_classes, exact=_is_linear(model))
+    return Robustness(targets, clean, worst, n_classes, exact=is_linear(model))
 
 
 def robust_accuracy(
@@ -140,7 +140,7 @@ def robust_accuracy(
     return evaluate_robustness(model, inputs, targets, threat, **options).accuracy
 
 
-def _is_linear(model: Model) -> bool:
+def is_linear(model: Model) -> bool:
     """Tell whether the model surely computes `weight @ x + bias`; a subclass or hook may not."""
     if type(model) is nn.Linear or type(model) is DiagonalLinear:
         return not (model._forward_hooks or model._forward_pre_hooks)
@@ -153,7 +153,7 @@ def _attack_batch(
     """Give the clean and the worst predictions, shape (2, rows)."""
     Region(inputs, threat)  # Rows that are wrong already must respect the bounds too.
     logits = class_logits(model, inputs)
-    clean = _predictions(logits, targets)
+    clean = strict_predictions(logits, targets)
     worst = clean.clone()
     ranked = rival_scores(logits, targets).topk(min(rivals, logits.shape[1] - 1)).indices
     for attack, loss, toward in _plan(model, search, ranked):
@@ -162,7 +162,7 @@ def _attack_batch(
             break
         x, y = inputs[standing], targets[standing]
         aimed = loss if toward is None else partial(loss, toward=toward[standing])
-        worst[standing] = _predictions(
+        worst[standing] = strict_predictions(
             class_logits(model, attack(model, x, y, threat, loss=aimed)), y
         )
     return torch.stack([clean, worst])
@@ -172,7 +172,7 @@ def _plan(
     model: Model, search: Attack, ranked: Tensor
 ) -> list[tuple[Attack, Callable, Tensor | None]]:
     """List the attacks, cheapest first, each with its loss and the classes that it aims for."""
-    if _is_linear(model):
+    if is_linear(model):
         return [(_solve, lead, None)]
     return [
         *((fgsm, lead, rival) for rival in ranked.T),
@@ -185,7 +185,7 @@ def _solve(model: Any, inputs: Tensor, targets: Tensor, threat: Threat, **_: Any
     return linear_worst_case(model.weight, model.bias, inputs, targets, threat)
 
 
-def _predictions(logits: Tensor, targets: Tensor) -> Tensor:
+def strict_predictions(logits: Tensor, targets: Tensor) -> Tensor:
     leads, rivals = rival_scores(logits, targets).max(1)
     if leads.isnan().any():
         raise InputError(

@@ -10,10 +10,10 @@ from steadfit._errors import InputError, suggest
 from steadfit.attacks._losses import log_odds
 from steadfit.attacks._region import Region
 from steadfit.attacks._threat import Threat
-from steadfit.geometry._norms import dual_norm
-from steadfit.geometry._scores import (
+from steadfit.geometry.internal import (
     check_targets,
     class_distances,
+    dual_norm,
     per_class,
     rival_scores,
     rows_per_chunk,

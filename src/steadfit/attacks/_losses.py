@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from steadfit._errors import InputError, suggest
-from steadfit.geometry._scores import rival_scores
+from steadfit.geometry.internal import rival_scores
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 

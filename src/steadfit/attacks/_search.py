@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from steadfit._errors import InputError
 from steadfit.attacks._losses import Loss, lead
 from steadfit.attacks._region import Region
-from steadfit.geometry._scores import check_targets
+from steadfit.geometry.internal import check_targets
 
 Model = Callable[[Tensor], Tensor]
 

@@ -34,9 +34,9 @@ def audit(
     """
     check_output(out, inputs=[data])
 
+    from steadfit._report.suspects import suspect_table, to_csv
+    from steadfit._report.words import noise_sentence
     from steadfit.cli._files import fit_file
-    from steadfit.report._suspects import suspect_table, to_csv
-    from steadfit.report._words import noise_sentence
 
     fitted = fit_file(data, columns, Aim(), training or Training(), reading)
     table = suspect_table(fitted, top=top, sample=sample)

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from steadfit._data.options import ReadOptions
+from steadfit._data.table import read_table
 from steadfit._errors import InputError, listing
+from steadfit._report.suspects import from_text_cells
 from steadfit.cli._terminal import tell
-from steadfit.data._options import ReadOptions
-from steadfit.data._table import read_table
-from steadfit.objectives._goal import as_number
-from steadfit.report._suspects import from_text_cells
+from steadfit.objectives.internal import as_number
 
 _COLUMNS = ["row", "id", "given", "checked"]
 

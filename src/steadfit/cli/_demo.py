@@ -25,11 +25,11 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
     from sklearn.metrics import accuracy_score, recall_score
 
     from steadfit._errors import InputError
+    from steadfit._report.save import save_model
+    from steadfit._report.suspects import ranked
     from steadfit.cli._files import fit_file
     from steadfit.cli._summary import show_fit
     from steadfit.predictor._folder import check_destination
-    from steadfit.report._save import save_model
-    from steadfit.report._suspects import ranked
 
     train, wrong, test = _spoilt_digits()
     tables = {

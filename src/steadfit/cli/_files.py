@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from steadfit._data.options import ReadOptions
+from steadfit._data.table import read_table
 from steadfit._errors import InputError, suggest
 from steadfit._progress import showing_progress
 from steadfit.cli._checked import read_checked
 from steadfit.cli._objective import chosen_objective
 from steadfit.cli._options import Aim, Columns, Training
 from steadfit.cli._terminal import tell
-from steadfit.data._options import ReadOptions
-from steadfit.data._table import read_table
 from steadfit.pipeline._fit import fit
 from steadfit.pipeline._fitted import Fitted
 from steadfit.pipeline._recipe import Recipe

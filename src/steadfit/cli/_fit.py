@@ -25,10 +25,10 @@ def fit(
         out: The model folder to write. An earlier model there is replaced.
         json: Print the summary as JSON.
     """
+    from steadfit._report.save import save_model
     from steadfit.cli._files import fit_file
     from steadfit.cli._summary import fit_json, show_fit
     from steadfit.predictor._folder import check_destination
-    from steadfit.report._save import save_model
 
     check_destination(out)
     fitted = fit_file(data, columns, aim or Aim(), training or Training(), reading)

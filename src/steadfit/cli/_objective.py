@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from steadfit._data.cells import as_text
+from steadfit._data.dialect import dialect_of
+from steadfit._data.numbers import parse_numbers
+from steadfit._data.options import ReadOptions
+from steadfit._data.table import read_table
 from steadfit._errors import InputError
 from steadfit.cli._options import Aim
-from steadfit.data._cells import as_text
-from steadfit.data._dialect import dialect_of
-from steadfit.data._numbers import parse_numbers
-from steadfit.data._options import ReadOptions
-from steadfit.data._table import read_table
 from steadfit.objectives import Cost, QuadraticKappa
-from steadfit.objectives._specs import Objective
+from steadfit.objectives.internal import Objective
 
 
 def chosen_objective(aim: Aim, default: Objective = "balanced_accuracy") -> Objective:

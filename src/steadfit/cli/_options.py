@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
-from steadfit.data._options import ReadOptions
+from steadfit._data.options import ReadOptions
 
 Data = Annotated[Path, Parameter(allow_leading_hyphen=True)]
 _Repeatable = Annotated[tuple[str, ...], Parameter(show_default=False)]

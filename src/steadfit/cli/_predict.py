@@ -20,9 +20,9 @@ def predict(
 
     import pandas as pd
 
-    from steadfit._progress import showing_progress, task
-    from steadfit.data._encoded import Problems, describe_problems
-    from steadfit.data._table import stream_table
+    from steadfit._data.encoded import Problems, describe_problems
+    from steadfit._data.table import stream_table
+    from steadfit._progress import progress_bar, showing_progress
     from steadfit.predictor._folder import read_folder
     from steadfit.predictor._folder import reading as reading_folder
     from steadfit.predictor._predictor import Predictor
@@ -33,7 +33,11 @@ def predict(
     names = ([id_column] if id_column else []) + predictor.features.image_columns[:1]
     chunks = stream_table(data, reading, verbatim=[id_column] if id_column else [], loosely=True)
     classes, problems, n_rows = pd.Series(predictor.goal.classes), Problems(), 0
-    with output(out) as file, showing_progress(out is not None), task("Predicting") as advance:
+    with (
+        output(out) as file,
+        showing_progress(out is not None),
+        progress_bar("Predicting") as advance,
+    ):
         for frame, notes in chunks:
             tell(*notes)
             if id_column and id_column not in frame and not n_rows:

@@ -22,12 +22,12 @@ def retune(model: Path, /, *, out: Path, json: bool = False, aim: Aim | None = N
             "There is nothing to change. Pass --objective, --require, --costs or --order."
         )
 
+    from steadfit._report.save import save_model
     from steadfit.cli._objective import chosen_objective
     from steadfit.cli._summary import fit_json, show_fit
     from steadfit.pipeline import _fit
     from steadfit.pipeline._fitted import load_fitted
     from steadfit.predictor._folder import check_destination
-    from steadfit.report._save import save_model
 
     check_destination(out)
     fitted = load_fitted(model)

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from steadfit._report import words
+from steadfit._report.suspects import suspect_table
 from steadfit.cli._terminal import say, show_table
-from steadfit.objectives._goal import Goal
+from steadfit.objectives.internal import Goal
 from steadfit.pipeline._assess import Assessment, Figure
 from steadfit.pipeline._attack import Robust
 from steadfit.pipeline._fitted import Fitted
-from steadfit.report import _words as words
-from steadfit.report._suspects import suspect_table
 
 _CLASSES_SHOWN = 30
 _SUSPECTS_SHOWN = 5

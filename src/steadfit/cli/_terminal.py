@@ -14,7 +14,7 @@ from rich.text import Text
 
 from steadfit._errors import InputError
 from steadfit._files import atomic_file, check_writable
-from steadfit.report._inert import inert
+from steadfit._report.inert import inert
 
 
 def tell(*notes: str) -> None:

@@ -15,9 +15,7 @@ from torch.optim import Optimizer
 
 from steadfit._errors import InputError
 from steadfit.sharpness import SAM, Sharpness
-from steadfit.sharpness._passes import Passes
-from steadfit.sharpness._replay import RandomState
-from steadfit.sharpness._settings import NO_ROW_LOSSES
+from steadfit.sharpness.internal import NO_ROW_LOSSES, Passes, RandomState
 
 
 class SecondPass:

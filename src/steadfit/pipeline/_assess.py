@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from steadfit.objectives import precision, recall
-from steadfit.objectives._goal import Goal
-from steadfit.objectives._interval import interval
+from steadfit.objectives.internal import Goal, interval
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._judge import Labels, Tally, averaged, is_fair
 

@@ -7,11 +7,9 @@ import torch
 from torch import Tensor
 
 from steadfit.attacks import Threat, evaluate_robustness, pgd
-from steadfit.attacks._evaluate import _predictions
-from steadfit.attacks._linear import linear_robust_logits
-from steadfit.objectives._decision import DecisionRule
-from steadfit.objectives._goal import Goal
-from steadfit.objectives._metrics import soft_targets
+from steadfit.attacks.internal import linear_robust_logits, strict_predictions
+from steadfit.objectives import DecisionRule
+from steadfit.objectives.internal import Goal, soft_targets
 from steadfit.pipeline._assess import Assessment
 from steadfit.pipeline._decide import decide
 from steadfit.pipeline._held_out import HeldOut
@@ -90,9 +88,9 @@ def worst_predictions(
     """Give each row's worst prediction; `search` holds options of `evaluate_robustness`."""
     shifted = network.rescaled(1, rule.offsets).requires_grad_(False)
     if is_exact(network, rule):
-        clean = _predictions(shifted(table), labels)
+        clean = strict_predictions(shifted(table), labels)
         worst = linear_robust_logits(shifted.head.weight, shifted.head.bias, table, labels, threat)
-        return _predictions(worst, labels).where(clean == labels, clean)
+        return strict_predictions(worst, labels).where(clean == labels, clean)
 
     def with_costs(inputs: Tensor) -> Tensor:
         return rule.scores(network(inputs).double().softmax(1))

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfit._progress import task as progress
+from steadfit._progress import progress_bar
 from steadfit.noise import NoiseEstimate
-from steadfit.noise._transition import is_noisy
+from steadfit.noise.internal import is_noisy
 from steadfit.pipeline._calibrate import calibrate
 from steadfit.pipeline._correction import Correction
 from steadfit.pipeline._effort import EFFORTS
@@ -64,7 +64,7 @@ class CrossFit:
             for name, each in trainers.items()
             for fold in range(len(lessons))
         }
-        with progress(title, len(jobs)) as advance:
+        with progress_bar(title, len(jobs)) as advance:
             run_jobs(jobs, advance)
         for name in trainers:
             if not all(isinstance(learners[name], Constant) for learners in self.learners):
@@ -76,7 +76,7 @@ class CrossFit:
     ) -> tuple[Blend, NoiseEstimate, HeldOut]:
         """Fit the noise model over some learners. T stays that of an `earlier` estimate."""
         names = list(names)
-        with progress("Estimating the label noise"):
+        with progress_bar("Estimating the label noise"):
             noise, held = calibrate(
                 self.task,
                 torch.stack([self.logits[name] for name in names]),

@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 from steadfit.noise import NoiseEstimate
-from steadfit.noise._estimate import TINY_CLASS, NoiseModel
-from steadfit.noise._recast import Recast, try_recast
-from steadfit.noise._transition import is_noisy
+from steadfit.noise.internal import TINY_CLASS, NoiseModel, Recast, is_noisy, try_recast
 from steadfit.pipeline._held_out import HeldOut
 from steadfit.pipeline._task import Task
 

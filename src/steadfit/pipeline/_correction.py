@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from torch import Tensor
 
-from steadfit.noise._estimate import TINY_CLASS
+from steadfit.noise.internal import TINY_CLASS
 
 
 class Correction(NamedTuple):

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
 
 from steadfit._errors import InputError
-from steadfit.noise._estimate import TINY_CLASS
-from steadfit.noise._transition import forward_corrected_loss, is_noisy
-from steadfit.objectives._decision import bayes_rule
+from steadfit.noise.internal import TINY_CLASS, forward_corrected_loss, is_noisy
+from steadfit.objectives.internal import bayes_rule
 from steadfit.pipeline._calibrate import Calibration, calibrate
 from steadfit.pipeline._folds import assign_folds
 from steadfit.pipeline._held_out import HeldOut
@@ -22,7 +21,7 @@ from steadfit.pipeline._task import Task
 from steadfit.predictor._row_network import RowNetwork
 from steadfit.predictor._standard import Standardised, Standardiser
 from steadfit.training import train
-from steadfit.training._augment import mask_features
+from steadfit.training.internal import mask_features
 
 _RAMPS, _MOST_RAMPED = 8, 64
 _LEAST_EPOCHS, _MOST_EPOCHS = 3, 50

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from steadfit.objectives._decision import DecisionRule, tune_rule
-from steadfit.objectives._goal import Goal
+from steadfit.objectives import DecisionRule
+from steadfit.objectives.internal import Goal, tune_rule
 from steadfit.pipeline._held_out import HeldOut
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from steadfit._data.encoded import describe_problems
 from steadfit._errors import InputError
-from steadfit._progress import task as progress
-from steadfit.data._encoded import describe_problems
-from steadfit.noise._checked import count
+from steadfit._progress import progress_bar
+from steadfit.noise.internal import count
 from steadfit.pipeline._assess import Assessment, assess
 from steadfit.pipeline._attack import Robust, is_exact, worst_predictions
 from steadfit.pipeline._fitted import Fitted
@@ -69,7 +69,7 @@ def evaluate_threat(
     table, reach = model.standardiser(encoded).table, bound.on_table(model.standardiser)
 
     worst = {0.0: predictor.predict(frame).indices}
-    with progress("Attacking", len(multiples)) as advance:
+    with progress_bar("Attacking", len(multiples)) as advance:
         for smaller, multiple in pairwise((0.0, *multiples)):
             worst[multiple] = worst[smaller].clone()
             if (standing := worst[smaller] == targets).any():  # The others have fallen already.

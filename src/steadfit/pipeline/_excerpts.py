@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from steadfit.data._images import thumbnail
+from steadfit._data.images import thumbnail
 from steadfit.pipeline._task import Task
 
 SUSPECTS_SHOWN = 20

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from steadfit.data._encoders import load_encoder
+from steadfit._data.encoders import load_encoder
 from steadfit.pipeline._course import Course, adamw
 from steadfit.predictor._row_network import RowNetwork
 from steadfit.predictor._single import encode

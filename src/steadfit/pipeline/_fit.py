@@ -8,11 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from steadfit._progress import task as progress
-from steadfit.objectives._bind import bind_goal
-from steadfit.objectives._decision import DecisionRule
-from steadfit.objectives._goal import Goal
-from steadfit.objectives._specs import Objective, Require
+from steadfit._progress import progress_bar
+from steadfit.objectives import DecisionRule
+from steadfit.objectives.internal import Goal, Objective, Require, bind_goal
 from steadfit.pipeline._assess import forecast
 from steadfit.pipeline._attack import Contest, Robust, decide_under_attack, is_exact
 from steadfit.pipeline._blend_mode import learn_blend
@@ -80,7 +78,7 @@ def _decide_and_assess(
     goal: Goal, rows: Rows, model: Model, threat: ColumnThreat | None, contest: Contest | None
 ) -> tuple[DecisionRule, dict[str, Any]]:
     held, robust = rows.held_out, None
-    with progress("Tuning the decision rule"):
+    with progress_bar("Tuning the decision rule"):
         if threat is None:
             rule, predictions = decide(goal, held), unseen_predictions(goal, held)
         else:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
-from steadfit.noise._transition import forget_rates
+from steadfit.noise.internal import forget_rates
 from steadfit.pipeline._fit_kernel import ROWS_PER_CENTRE
 from steadfit.pipeline._fit_trees import MOST_CLASSES
 from steadfit.pipeline._lesson import Lesson

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from steadfit.noise._transition import forward_corrected_loss
+from steadfit.noise.internal import forward_corrected_loss
 from steadfit.pipeline._correction import Correction
 from steadfit.pipeline._lesson import Labelled, Lesson
 from steadfit.predictor._trees import Trees, import_lightgbm, tree_matrix, tree_threads

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from steadfit._errors import InputError
-from steadfit.noise._estimate import TINY_CLASS
+from steadfit.noise.internal import TINY_CLASS
 
 _LEAST_VALIDATION = 10
 

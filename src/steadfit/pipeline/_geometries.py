@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from steadfit._progress import task as progress
+from steadfit._progress import progress_bar
 from steadfit.attacks import Threat
-from steadfit.attacks._linear import linear_robust_logits
+from steadfit.attacks.internal import linear_robust_logits
 from steadfit.geometry import DiagonalLinear, SteepestDescent
-from steadfit.objectives._goal import Goal
-from steadfit.objectives._interval import interval
+from steadfit.objectives.internal import Goal, interval
 from steadfit.pipeline._attack import Contest, decide_under_attack
 from steadfit.pipeline._course import Course, adamw
 from steadfit.pipeline._held_out import HeldOut
@@ -81,7 +80,7 @@ def most_robust(course: Course, threat: Threat) -> tuple[RowNetwork, Contest]:
     trials = list(product(geometries(threat).items(), course.sizes.rates))
     merits: dict[str, tuple[float, float]] = {}
     kept: dict[str, tuple[RowNetwork, float]] = {}
-    with progress("Training against the threat", len(trials)) as advance:
+    with progress_bar("Training against the threat", len(trials)) as advance:
         for (name, geometry), factor in trials:
             network = _train(course, threat, geometry._replace(rate=factor * geometry.rate))
             tempered, table = course.tempered(network), course.inputs.table[rows]

@@ -11,9 +11,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from steadfit.noise._checked import count
-from steadfit.noise._transition import is_noisy, unmix_confusion
-from steadfit.objectives._metrics import shares
+from steadfit.noise.internal import count, is_noisy, unmix_confusion
+from steadfit.objectives.internal import shares
 from steadfit.pipeline._held_out import HeldOut
 
 _MENDED = 0.1  # Of the errors. All folds together see a quarter more rows than one does.

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit._data.target import looks_continuous
 from steadfit._errors import InputError, listing, suggest
-from steadfit.data._labels import looks_continuous
-from steadfit.objectives._goal import as_number
+from steadfit.objectives.internal import as_number
 
 MOST_CLASSES = 5000
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfit.data._encoded import Encoded
+from steadfit._data.encoded import Encoded
 from steadfit.pipeline._correction import Correction
 from steadfit.pipeline._effort import Effort
 from steadfit.predictor._learner import Inputs, Learner

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from steadfit._errors import InputError
-from steadfit._progress import task as progress
+from steadfit._progress import progress_bar
 from steadfit.pipeline._average import average
 from steadfit.pipeline._blend_mode import learn_blend
 from steadfit.pipeline._course import Course, Split, split_rows
@@ -50,7 +50,7 @@ def learn_network(task: Task) -> Learnt:
         # A column that hardly varies must not be blown up, as its radius would be with it.
         standardiser = replace(standardiser, scale=np.hypot(standardiser.scale, 2 * threat.radius))
 
-    with progress("Looking for wrong labels"):
+    with progress_bar("Looking for wrong labels"):
         quick = replace(task, recipe=replace(task.recipe, effort="quick"))
         survey = learn_blend(quick, hedge=False)
     shared = standardiser, standardiser(encoded), survey.held_out.transition, survey.held_out.prior
@@ -83,7 +83,7 @@ def _for_the_objective(
     courses: list[Course], frame: pd.DataFrame, notes: list[str], found: dict[str, Any]
 ) -> Learnt:
     turns = []
-    with progress("Training the networks", len(courses)) as advance:
+    with progress_bar("Training the networks", len(courses)) as advance:
         for course in courses:
             turns.append(_improve(course, frame))
             advance(1)
@@ -128,7 +128,7 @@ def _improve(course: Course, frame: pd.DataFrame) -> _Turn:
 
     for name, variants in _steps(course).items():
         better = None
-        with progress(f"Trying {name}"):
+        with progress_bar(f"Trying {name}"):
             for variant in variants:
                 rival = course.new_network(ramps=True)
                 course.train(rival, **options | variant)
@@ -139,11 +139,11 @@ def _improve(course: Course, frame: pd.DataFrame) -> _Turn:
 
     encoders: dict[str, TunedEncoder] = {}
     if course.task.features.encoders:
-        with progress("Fine-tuning the encoder"):
+        with progress_bar("Fine-tuning the encoder"):
             course, encoders = fine_tune(course, network, frame)
         record("fine-tuned encoder", kept=True)
     try:
-        with progress("Trying SelMix"):
+        with progress_bar("Trying SelMix"):
             mixed = try_selmix(course, network)
         network = mixed or network
         record("SelMix", kept=mixed is not None)
@@ -175,7 +175,7 @@ def _against_the_threat(
 def _plain_network(course: Course, *, ramps: bool) -> tuple[RowNetwork, dict[str, Tensor]]:
     """The baseline, and its predictions for the held-out rows without and with the offsets."""
     network = course.new_network(ramps=ramps)
-    with progress("Training"):
+    with progress_bar("Training"):
         course.train(network, loss=partial(course.loss, corrected=False))
     scores = course.scores(network, course.split.held)
     stages = {"plain network": (scores - course.offsets).argmax(1)}

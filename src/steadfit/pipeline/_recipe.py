@@ -7,7 +7,7 @@ import numpy as np
 
 from steadfit._errors import InputError, suggest
 from steadfit.attacks import Threat
-from steadfit.objectives._specs import Objective, Require
+from steadfit.objectives.internal import Objective, Require
 from steadfit.pipeline._effort import EFFORTS
 from steadfit.pipeline._threat import parse_threat
 

@@ -8,13 +8,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from steadfit._data.features import Features, fit_features
+from steadfit._data.target import label_notes
 from steadfit._errors import InputError, listing
-from steadfit.data._features import Features, fit_features
-from steadfit.data._labels import label_notes
-from steadfit.noise._estimate import TINY_CLASS
-from steadfit.noise._transition import as_transition
-from steadfit.objectives._bind import bind_goal
-from steadfit.objectives._goal import Goal
+from steadfit.noise.internal import TINY_CLASS, as_transition
+from steadfit.objectives.internal import Goal, bind_goal
 from steadfit.pipeline._folds import related_rows
 from steadfit.pipeline._labels import as_column, class_indices, find_classes
 from steadfit.pipeline._recipe import Recipe

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from steadfit._data.features import Features
 from steadfit._errors import InputError, listing, suggest
 from steadfit.attacks import Threat
-from steadfit.data._features import Features
 from steadfit.predictor._standard import Standardiser
 
 _ROUNDING = 1e-6

@@ -8,10 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from steadfit.data._encoded import Problems
-from steadfit.data._features import Features
-from steadfit.noise._likelihood import blend_log_probs, floored_log_probs, with_unmixed
-from steadfit.noise._recast import Recast
+from steadfit._data.encoded import Problems
+from steadfit._data.features import Features
+from steadfit.noise.internal import Recast, blend_log_probs, floored_log_probs, with_unmixed
 from steadfit.predictor._constant import Constant
 from steadfit.predictor._kernel import Kernel
 from steadfit.predictor._learner import Inputs, Learner

@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from steadfit.noise._likelihood import soft_log
+from steadfit.noise.internal import soft_log
 from steadfit.predictor._learner import Inputs, TensorFields
 
 _SOFTNESS = 0.05  # Estimates below about this much are not told apart as ratios.

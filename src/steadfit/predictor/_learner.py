@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfit.data._encoded import Encoded
+from steadfit._data.encoded import Encoded
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from steadfit.models._stacked import StackedLinear
+from steadfit.models.internal import StackedLinear
 from steadfit.predictor._learner import Inputs
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from steadfit.data._encoded import Problems
-from steadfit.data._features import Features
-from steadfit.objectives._decision import DecisionRule
-from steadfit.objectives._goal import Goal
+from steadfit._data.encoded import Problems
+from steadfit._data.features import Features
+from steadfit.objectives import DecisionRule
+from steadfit.objectives.internal import Goal
 from steadfit.predictor._blend import Blend
 from steadfit.predictor._classes import classes_from_state, classes_to_state
 from steadfit.predictor._single import Single

@@ -9,7 +9,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from steadfit.data._encoded import Encoded
+from steadfit._data.encoded import Encoded
 
 _KNOTS = 256
 _SAMPLE = 50_000

@@ -1,32 +1,26 @@
 """The model of `network` mode: one network, behind any fine-tuned encoders."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from steadfit.data._encoded import Encoded, Problems
-from steadfit.data._features import Features
+from steadfit._data.encoded import Encoded, Problems
+from steadfit._data.features import Features
 from steadfit.predictor._row_network import RowNetwork
 from steadfit.predictor._standard import Standardiser
 from steadfit.predictor._state import nested, part
-from steadfit.predictor._tuned import TunedEncoder, encoded_cells
+from steadfit.predictor._tuned import TunedEncoder
 
 
 def encode(
     features: Features, frame: pd.DataFrame, encoders: Mapping[str, TunedEncoder]
 ) -> Encoded:
     """Encode a frame, with the tuned encoders in place of the pretrained ones."""
-    encoded = features.transform(frame, embed=False)
-    blocks = [
-        encoders[kind].embed(name, cells, encoded.problems)
-        for kind, name, cells in encoded_cells(features, frame)
-    ]
-    return replace(encoded, embeddings=np.hstack([encoded.embeddings, *blocks]))
+    return features.transform(frame, {kind: each.module for kind, each in encoders.items()})
 
 
 @dataclass(frozen=True, eq=False)

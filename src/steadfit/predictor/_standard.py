@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from steadfit.data._encoded import Encoded
+from steadfit._data.encoded import Encoded
 
 _SAMPLE = 50_000
 _MOST_NGRAMS = 2**15

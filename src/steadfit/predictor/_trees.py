@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfit._data.encoded import Encoded
 from steadfit._errors import InputError
-from steadfit.data._encoded import Encoded
 from steadfit.predictor._learner import Inputs
 
 if TYPE_CHECKING:

@@ -4,17 +4,13 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from steadfit._errors import InputError
-from steadfit._progress import task
-from steadfit.data._encoded import Problems
-from steadfit.data._encoder_spec import EncoderSpec
-from steadfit.data._encoders import Encoder, load_encoder
-from steadfit.data._features import Features
+from steadfit._data.encoder_spec import EncoderSpec
+from steadfit._data.encoders import Encoder, load_encoder
+from steadfit._data.features import Features
 from steadfit.predictor._state import nested, part
 
 _BATCH = 16
@@ -39,27 +35,6 @@ class TunedEncoder:
         encoder = load_encoder(self.spec)
         encoder.load_state_dict(self.weights, assign=True)
         return encoder.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
-
-    @torch.no_grad()
-    def embed(self, name: str, cells: list[str], problems: Problems) -> np.ndarray:
-        """Embed a column. Missing and broken cells are zero, and the broken ones are counted."""
-        vectors = torch.zeros(len(cells), self.spec.width)
-        filled = [row for row, cell in enumerate(cells) if cell]
-        filled.sort(key=lambda row: len(cells[row]))  # Texts of like length need little padding.
-        with task(f"Embedding {name}", len(filled)) as advance:
-            for start in range(0, len(filled), _BATCH):
-                batch, prepared = filled[start : start + _BATCH], {}
-                for row in batch:
-                    try:
-                        prepared[row] = self.module.prepare(cells[row])
-                    except InputError as error:
-                        fault = f"named an image that counted as missing because {error}"
-                        problems[name, fault, cells[row][-60:]] += 1
-                if prepared:
-                    inputs = self.module.collate(list(prepared.values()))
-                    vectors[list(prepared)] = self.module(inputs).cpu()
-                advance(len(batch))
-        return vectors.numpy()
 
     def to_state(self) -> dict[str, Any]:
         """What `from_state` takes back."""

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from steadfit.attacks import Threat, linear_worst_case, pgd
-from steadfit.attacks._evaluate import _is_linear
-from steadfit.attacks._search import attacking
+from steadfit.attacks.internal import attacking, is_linear
 from steadfit.training._peers import Peers
 
 
@@ -41,7 +40,7 @@ def attack(
 
 def _worst(peers: Peers, inputs: Tensor, labels: Tensor, threat: Threat, steps: int) -> Tensor:
     models: list[Any] = [network.model for network in peers.networks]
-    if all(map(_is_linear, models)):
+    if all(map(is_linear, models)):
         solved = [linear_worst_case(m.weight, m.bias, inputs, labels, threat) for m in models]
         return torch.stack(solved)
 

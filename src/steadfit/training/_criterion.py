@@ -6,9 +6,13 @@ from typing import Literal
 from torch import Tensor, nn
 
 from steadfit._errors import InputError
-from steadfit.objectives._goal import Goal
-from steadfit.objectives._losses import csst_loss, csst_mask, logit_adjusted_loss
-from steadfit.objectives._multipliers import Multipliers
+from steadfit.objectives.internal import (
+    Goal,
+    Multipliers,
+    csst_loss,
+    csst_mask,
+    logit_adjusted_loss,
+)
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Balance = Literal["logit_adjustment", "csst"]

@@ -54,7 +54,7 @@ def even_batches(rows: Tensor, most: int) -> Sequence[Tensor]:
     return rows.tensor_split(-(-len(rows) // most))
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     """Some rows on the device. Unlabelled rows have empty targets."""
 
     inputs: Inputs
@@ -72,7 +72,7 @@ class Rows:
         weights: Shape `(rows,)`, if the user gave any.
     """
 
-    load: Callable[[Sequence[Tensor]], Iterator[Batch]]
+    load: Callable[[Sequence[Tensor]], Iterator[Minibatch]]
     places: Tensor
     targets: Tensor
     weights: Tensor | None = None
@@ -85,7 +85,7 @@ class Rows:
         """The rows whose weight is not 0."""
         return torch.arange(len(self)) if self.weights is None else self.weights.nonzero()[:, 0]
 
-    def batches(self, row_sets: Sequence[Tensor]) -> Iterator[Batch]:
+    def batches(self, row_sets: Sequence[Tensor]) -> Iterator[Minibatch]:
         return self.load([self.places[rows] for rows in row_sets])
 
     def subset(self, rows: Tensor) -> "Rows":
@@ -124,9 +124,9 @@ class Reader:
         ]
         all_targets, all_weights = zip(*parts, strict=True)
 
-        def load(row_sets: Sequence[Tensor]) -> Iterator[Batch]:
+        def load(row_sets: Sequence[Tensor]) -> Iterator[Minibatch]:
             for batch in self._loader(data, row_sets):
-                yield Batch(*self._moved(_split(batch, name)[:2]))
+                yield Minibatch(*self._moved(_split(batch, name)[:2]))
 
         weights = None if all_weights[0] is None else torch.cat(all_weights)
         return Rows(load, everything, torch.cat(all_targets), _plausible(weights, name))
@@ -137,10 +137,10 @@ class Reader:
         if isinstance(data, tuple | Mapping) or hasattr(data, "__array__"):
             return self._from_tensors(_without_labels(data), name, None, None)
 
-        def load(row_sets: Sequence[Tensor]) -> Iterator[Batch]:
+        def load(row_sets: Sequence[Tensor]) -> Iterator[Minibatch]:
             for batch in self._loader(data, row_sets):
                 inputs = batch[0] if isinstance(batch, tuple | list) else _without_labels(batch)
-                yield Batch(self._moved(inputs), torch.empty(0))
+                yield Minibatch(self._moved(inputs), torch.empty(0))
 
         return Rows(load, _places(data, name), torch.empty(0))
 
@@ -155,10 +155,10 @@ class Reader:
             )
         targets = torch.empty(0) if targets is None else targets
 
-        def load(row_sets: Sequence[Tensor]) -> Iterator[Batch]:
+        def load(row_sets: Sequence[Tensor]) -> Iterator[Minibatch]:
             for rows in row_sets:
                 chosen = targets.index_select(0, rows) if len(targets) else targets
-                yield Batch(self._moved(take(inputs, rows)), self._moved(chosen))
+                yield Minibatch(self._moved(take(inputs, rows)), self._moved(chosen))
 
         return Rows(load, torch.arange(lengths[0]), targets, _plausible(weights, name))
 

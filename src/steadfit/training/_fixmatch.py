@@ -9,7 +9,7 @@ from torch import Tensor
 
 from steadfit._errors import InputError
 from steadfit.training._criterion import Criterion
-from steadfit.training._data import Batch, Inputs, Rows, take
+from steadfit.training._data import Inputs, Minibatch, Rows, take
 from steadfit.training._part import Part, spans
 from steadfit.training._peers import Peers
 from steadfit.training._world import World
@@ -41,7 +41,7 @@ class FixMatch:
 
 
 @dataclass
-class Guesser:
+class PseudoLabeller:
     """Draws the unlabelled rows of each step, and has each peer label them for itself."""
 
     rows: Rows
@@ -52,7 +52,9 @@ class Guesser:
     criterion: Criterion
     world: World
 
-    def batches(self, labelled: Sequence[Tensor], generator: torch.Generator) -> Iterator[Batch]:
+    def batches(
+        self, labelled: Sequence[Tensor], generator: torch.Generator
+    ) -> Iterator[Minibatch]:
         """Yield a batch for each set of labelled rows, using every row before any comes again."""
         sizes, n_rows = [self.fixmatch.ratio * len(rows) for rows in labelled], len(self.rows)
         n_rounds = math.ceil(sum(sizes) / n_rows)

@@ -10,12 +10,11 @@ from torch import Tensor
 
 from steadfit.noise import corrected_confusion
 from steadfit.objectives import confusion_matrix
-from steadfit.objectives._goal import Goal
-from steadfit.objectives._verdict import Verdict, shortfall, verdicts
+from steadfit.objectives.internal import Goal, Verdict, shortfall, verdicts
 from steadfit.training._adversary import attack
 from steadfit.training._criterion import cross_entropy, for_each_peer
-from steadfit.training._data import Batch, Rows, labels_of
-from steadfit.training._labelled import Labelled
+from steadfit.training._data import Minibatch, Rows, labels_of
+from steadfit.training._noisy_rows import NoisyRows
 from steadfit.training._peers import Peers
 from steadfit.training._settings import Settings
 from steadfit.training._weights import Merit
@@ -25,7 +24,7 @@ _ATTACK_STEPS = 10  # At least: training against a one-step attack can collapse 
 _NO_GRADIENT_ROOM = 4  # How many times more rows fit in memory when no graph is kept.
 
 
-class Marks(NamedTuple):
+class EpochScores(NamedTuple):
     """Each peer's score, margins and shortfall on the rules; the mean confusion if counted."""
 
     scores: list[float]
@@ -66,9 +65,9 @@ class Judge:
         world: World,
     ) -> None:
         self.goal, self.settings, self.world = goal, settings, world
-        self.steering = self.unseen = Labelled.unchecked(validation, len(goal.classes), transition)
+        self.steering = self.unseen = NoisyRows.unchecked(validation, len(goal.classes), transition)
         if settings.test is not None:
-            self.unseen = Labelled.unchecked(settings.test, len(goal.classes), None)
+            self.unseen = NoisyRows.unchecked(settings.test, len(goal.classes), None)
         elif goal.require:
             self.steering, self.unseen = self.steering.set_aside(settings.seed)
         self.headroom = self.steering.headroom(goal)
@@ -80,7 +79,7 @@ class Judge:
         predictions = self._logits(peers, self.unseen.rows).softmax(-1).mean(0).argmax(-1)
         return verdicts(self.goal, self.unseen.counts(predictions), self.unseen.confusion)
 
-    def __call__(self, peers: Peers) -> Marks:
+    def __call__(self, peers: Peers) -> EpochScores:
         rows = self.steering.rows
         logits, score = self._logits(peers, rows), self.settings.score
         if score is None:
@@ -89,7 +88,7 @@ class Judge:
             scores = [float(score(own, rows.targets)) for own in logits]
         else:
             scores = (-self._mean_loss(logits, rows)).tolist()
-        return Marks(scores, [[] for _ in scores], [0.0] * len(scores), torch.empty(0))
+        return EpochScores(scores, [[] for _ in scores], [0.0] * len(scores), torch.empty(0))
 
     def _logits(self, peers: Peers, rows: Rows) -> Tensor:
         settings, threat = self.settings, self.settings.threat
@@ -97,20 +96,20 @@ class Judge:
         if threat is None:
             return peers.logits(rows, self.world, _NO_GRADIENT_ROOM * settings.batch_size)
 
-        def attacked(batch: Batch) -> Tensor:
+        def attacked(batch: Minibatch) -> Tensor:
             steps = max(_ATTACK_STEPS, settings.attack_steps)
             return attack(peers, batch.inputs, labels_of(batch.targets), threat, steps=steps)
 
         return peers.logits(rows, self.world, settings.batch_size, attacked)
 
-    def _by_goal(self, logits: Tensor, rows: Rows) -> Marks:
+    def _by_goal(self, logits: Tensor, rows: Rows) -> EpochScores:
         count = partial(confusion_matrix, n_classes=logits.shape[-1], weights=rows.weights)
         confusion = torch.stack([count(rows.targets, own) for own in logits.argmax(-1)])
         if self.steering.transition is not None:
             confusion = corrected_confusion(confusion, self.steering.transition)
         scores, margins = self.goal.score(confusion), self.goal.margins(confusion)
         lacks = shortfall(self.goal, confusion, self.headroom / 2)
-        return Marks(scores.tolist(), margins.tolist(), lacks.tolist(), confusion.mean(0))
+        return EpochScores(scores.tolist(), margins.tolist(), lacks.tolist(), confusion.mean(0))
 
     def _mean_loss(self, logits: Tensor, rows: Rows) -> Tensor:
         loss, device = self.settings.loss or cross_entropy, self.world.device

@@ -11,22 +11,22 @@ import torch
 from torch import Tensor, nn
 
 from steadfit._errors import InputError, SteadfitWarning
-from steadfit._progress import task
-from steadfit.objectives._verdict import Verdict, warn_if_missed
+from steadfit._progress import progress_bar
+from steadfit.objectives.internal import Verdict, warn_if_missed
 from steadfit.teaching import Selector
 from steadfit.training._checkpoint import Checkpoint, check_storable
 from steadfit.training._criterion import Criterion
 from steadfit.training._data import Rows, even_batches
-from steadfit.training._fixmatch import FixMatch, Guesser
+from steadfit.training._fixmatch import FixMatch, PseudoLabeller
 from steadfit.training._identity import identity
 from steadfit.training._judge import Judge
-from steadfit.training._learner import Learner
 from steadfit.training._noise import Noise, find_noise
 from steadfit.training._peers import Peers
 from steadfit.training._preflight import preflight
 from steadfit.training._record import Record, Trained
 from steadfit.training._settings import Settings
 from steadfit.training._step import Step
+from steadfit.training._updater import Updater
 from steadfit.training._weights import Average, Best
 from steadfit.training._world import World
 
@@ -52,18 +52,25 @@ class Run:
         if (teaching := self.noise.teaching(settings, counts)) is not None:
             rules["selector"] = selector = Selector(teaching, n_peers=peers.count, n_rows=len(data))
         rules.to(world.device)
-        self.guesser, (weak, strong) = None, settings.augment
+        self.pseudo_labeller, (weak, strong) = None, settings.augment
         if settings.unlabelled is not None and strong is not None:
             fixmatch = settings.fixmatch or FixMatch()
-            self.guesser = Guesser(
+            self.pseudo_labeller = PseudoLabeller(
                 settings.unlabelled, fixmatch, weak, strong, peers, self.criterion, world
             )
-        self.learners = [
-            Learner(peers, place, self.criterion, settings, world, self.n_steps * settings.epochs)
+        self.updaters = [
+            Updater(peers, place, self.criterion, settings, world, self.n_steps * settings.epochs)
             for place in range(len(peers.networks))
         ]
         self.step = Step(
-            peers, self.learners, self.criterion, selector, self.guesser, data, settings, world
+            peers,
+            self.updaters,
+            self.criterion,
+            selector,
+            self.pseudo_labeller,
+            data,
+            settings,
+            world,
         )
         self.judge: Judge | None = None
         if settings.validation is not None:
@@ -78,7 +85,7 @@ class Run:
             "record": self.record,
             "average": self.average,
             "best": self.best,
-            **{f"learner{place}": learner for place, learner in enumerate(self.learners)},
+            **{f"learner{place}": updater for place, updater in enumerate(self.updaters)},
         }
         if saved is not None:
             self._resume(saved)
@@ -92,7 +99,7 @@ class Run:
         """Train the remaining epochs, and leave the best weights in the networks."""
         settings, history = self.settings, self.record.history
         steps_left = (settings.epochs - len(history)) * self.n_steps
-        with task(description, steps_left) as self.advance:
+        with progress_bar(description, steps_left) as self.advance:
             while len(history) < settings.epochs and not self._out_of_patience():
                 entry, kept = self._train_epoch(len(history))
                 if self._diverged(entry):
@@ -132,11 +139,13 @@ class Run:
         row_sets = even_batches(order, settings.batch_size * settings.accumulate)
         batches = self.data.batches([world.share(rows) for rows in row_sets])
         extras = (
-            self.guesser.batches(row_sets, generator) if self.guesser else [None] * len(row_sets)
+            self.pseudo_labeller.batches(row_sets, generator)
+            if self.pseudo_labeller
+            else [None] * len(row_sets)
         )
 
         self.peers.train()
-        rate, steps = float(self.learners[0].optimizer.param_groups[0]["lr"]), []
+        rate, steps = float(self.updaters[0].optimizer.param_groups[0]["lr"]), []
         for rows, batch, unlabelled in zip(row_sets, batches, extras, strict=True):
             steps.append(self.step(rows, batch, unlabelled, epoch))
             self.average.update()
@@ -151,8 +160,8 @@ class Run:
         self.best.offer(marks.merits(together=self.settings.teaching_each_other), entry["epoch"])
         if self.criterion.multipliers is not None:
             self.criterion.multipliers.update(marks.confusion, self.judge.headroom)
-        for learner in self.learners:
-            learner.after_validation(marks.scores)
+        for updater in self.updaters:
+            updater.after_validation(marks.scores)
 
     def _judge_rules(self) -> tuple[Verdict, ...]:
         rules = () if self.judge is None else self.judge.rules(self.peers)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit.noise import estimate_noise
-from steadfit.noise._transition import as_transition, forget_rates
+from steadfit.noise.internal import as_transition, forget_rates
 from steadfit.teaching import Teaching
 from steadfit.training._data import Rows, labels_of
 from steadfit.training._settings import Settings

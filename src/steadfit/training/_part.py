@@ -23,7 +23,7 @@ class Part(NamedTuple):
         targets: Given or guessed.
         weights: Each row's part in each peer's loss for the step.
         logits: What the peers made of the rows before the step, if they were asked.
-        guessed: Marks the unlabelled rows, if the run has any.
+        guessed: EpochScores the unlabelled rows, if the run has any.
     """
 
     inputs: Inputs

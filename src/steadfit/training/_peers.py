@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from steadfit._errors import InputError, SteadfitWarning
-from steadfit.training._data import Batch, Inputs, Rows, even_batches
+from steadfit.training._data import Inputs, Minibatch, Rows, even_batches
 from steadfit.training._world import World
 
 
@@ -131,7 +131,7 @@ class Peers(nn.Module):
         rows: Rows,
         world: World,
         batch_size: int,
-        attack: Callable[[Batch], Tensor] | None = None,
+        attack: Callable[[Minibatch], Tensor] | None = None,
     ) -> Tensor:
         """Predict all rows, with the work shared among the processes, and return CPU logits."""
         if len(rows) < world.size:

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from steadfit._errors import InputError, SteadfitWarning, listing
-from steadfit.objectives._bind import bind_goal
-from steadfit.objectives._goal import Goal
-from steadfit.teaching._selector import check_peer_count
+from steadfit.objectives.internal import Goal, bind_goal
+from steadfit.teaching.internal import check_peer_count
 from steadfit.training._checkpoint import crc32
 from steadfit.training._data import Inputs, Rows, even_batches, labels_of, map_tensors
 from steadfit.training._peers import Peers

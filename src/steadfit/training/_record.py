@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from steadfit.objectives._verdict import Verdict
+from steadfit.objectives.internal import Verdict
 from steadfit.training._data import Reader, Rows, labels_of
 from steadfit.training._peers import Peers
 from steadfit.training._world import World

@@ -12,15 +12,20 @@ from torch import Tensor, nn
 
 from steadfit._errors import InputError, SteadfitWarning, listing, suggest
 from steadfit._progress import showing_progress
-from steadfit.objectives._bind import bind_to_outputs
-from steadfit.objectives._gain import Policy
-from steadfit.objectives._goal import Goal
-from steadfit.objectives._multipliers import check_differentiable
-from steadfit.objectives._specs import Objective, Require
-from steadfit.objectives._verdict import Verdict, verdicts, warn_if_missed
+from steadfit.objectives.internal import (
+    Goal,
+    Objective,
+    Policy,
+    Require,
+    Verdict,
+    bind_to_outputs,
+    check_differentiable,
+    verdicts,
+    warn_if_missed,
+)
 from steadfit.training._augment import as_augment
 from steadfit.training._data import Reader
-from steadfit.training._labelled import Labelled, read_validation
+from steadfit.training._noisy_rows import NoisyRows, read_validation
 from steadfit.training._selmix_network import SplitNetwork
 from steadfit.training._selmix_rounds import Rounds
 from steadfit.training._world import World, join_world
@@ -152,12 +157,12 @@ def selmix(
             part.check_classes(n_classes, name)
 
         steering = read_validation(rows["validation"], logits, noise, checked)
-        training = Labelled.unchecked(rows["data"], n_classes, steering.transition)
+        training = NoisyRows.unchecked(rows["data"], n_classes, steering.transition)
         goal = bind_to_outputs(objective, require, classes, training.sizes, steering.sizes)
         _check_trainable(goal, training)
         judging = steering
         if test is not None:
-            judging = Labelled.unchecked(rows["test"], n_classes, None)
+            judging = NoisyRows.unchecked(rows["test"], n_classes, None)
         elif goal.require:
             steering, judging = steering.set_aside(seed)
         before = judging.counts(network.logits(judging.rows).argmax(1))
@@ -197,7 +202,7 @@ def _check_options(model: object, policy: str, lr: float | None, **counts: int) 
             raise InputError(f"{name} must be a whole number, 1 or more, got {count!r}.")
 
 
-def _check_trainable(goal: Goal, training: Labelled) -> None:
+def _check_trainable(goal: Goal, training: NoisyRows) -> None:
     check_differentiable(goal)
     if lacking := [
         name for name, size in zip(goal.classes, training.sizes, strict=True) if not size

@@ -8,16 +8,25 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
-from steadfit._progress import task
-from steadfit.noise._transition import forget_rates
-from steadfit.objectives._gain import LEAST_MIX, Policy, logit_gradient, pair_chances, pair_gains
-from steadfit.objectives._goal import Goal
-from steadfit.objectives._metrics import balanced_accuracy, ratio, shares, soft_targets
-from steadfit.objectives._multipliers import instant_multipliers
-from steadfit.objectives._verdict import shortfall
+from steadfit._progress import progress_bar
+from steadfit.noise.internal import forget_rates
+from steadfit.objectives import balanced_accuracy
+from steadfit.objectives.internal import (
+    LEAST_MIX,
+    Goal,
+    Policy,
+    instant_multipliers,
+    logit_gradient,
+    pair_chances,
+    pair_gains,
+    ratio,
+    shares,
+    shortfall,
+    soft_targets,
+)
 from steadfit.training._augment import Augment
 from steadfit.training._data import Rows
-from steadfit.training._labelled import Labelled
+from steadfit.training._noisy_rows import NoisyRows
 from steadfit.training._peers import Peers
 from steadfit.training._selmix_network import SplitNetwork
 from steadfit.training._weights import Best
@@ -32,8 +41,8 @@ class Rounds:
 
     network: SplitNetwork
     goal: Goal
-    data: Labelled
-    validation: Labelled
+    data: NoisyRows
+    validation: NoisyRows
     unlabelled: Rows | None
     policy: Policy
     augment: Augment | None
@@ -57,7 +66,7 @@ class Rounds:
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, rounds * self.steps)
         best, history = Best(Peers([self.network.tuned])), []
         try:
-            with task("SelMix", rounds) as advance:
+            with progress_bar("SelMix", rounds) as advance:
                 for done in range(rounds + 1):
                     predictions = self.network.logits(self.validation.rows).argmax(1)
                     confusion = self._confusion(predictions)

@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from steadfit._errors import InputError, suggest
 from steadfit.attacks import Threat
-from steadfit.objectives._specs import Objective, Require, requirements
+from steadfit.objectives.internal import Objective, Require, requirements
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
 from steadfit.training._augment import Augment

@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 from steadfit.attacks import Threat
-from steadfit.sharpness._minimize import FirstPass
+from steadfit.sharpness.internal import FirstPass
 from steadfit.teaching import Selector, jocor_loss
 from steadfit.training._adversary import attack
 from steadfit.training._criterion import Criterion
-from steadfit.training._data import Batch, Inputs, Rows, labels_of, take
-from steadfit.training._fixmatch import Guesser
-from steadfit.training._learner import Learner
+from steadfit.training._data import Inputs, Minibatch, Rows, labels_of, take
+from steadfit.training._fixmatch import PseudoLabeller
 from steadfit.training._part import Part, spans
 from steadfit.training._peers import Peers
 from steadfit.training._settings import Settings
+from steadfit.training._updater import Updater
 from steadfit.training._world import World
 
-Looks = Sequence[Sequence[FirstPass]]  # For each learner, for each micro-batch.
+Looks = Sequence[Sequence[FirstPass]]  # For each updater, for each micro-batch.
 
 
 @dataclass
@@ -30,16 +30,16 @@ class Step:
     """
 
     peers: Peers
-    learners: Sequence[Learner]
+    updaters: Sequence[Updater]
     criterion: Criterion
     selector: Selector | None
-    guesser: Guesser | None
+    pseudo_labeller: PseudoLabeller | None
     data: Rows
     settings: Settings
     world: World
 
     def __call__(
-        self, rows: Tensor, batch: Batch, unlabelled: Batch | None, epoch: int
+        self, rows: Tensor, batch: Minibatch, unlabelled: Minibatch | None, epoch: int
     ) -> tuple[Tensor, Tensor | None]:
         """Learn from the training set's `rows`, of which `batch` holds this process's share.
 
@@ -65,30 +65,30 @@ class Step:
         # At which inputs.
         if settings.threat is not None:
             parts = [self._attacked(part, settings.threat) for part in parts]
-        if self.guesser is not None and unlabelled is not None:
-            parts, added = self.guesser.add(parts, unlabelled.inputs, len(rows))
+        if self.pseudo_labeller is not None and unlabelled is not None:
+            parts, added = self.pseudo_labeller.add(parts, unlabelled.inputs, len(rows))
             total = total + added
 
         # At which weights, and in which direction.
         outputs = []
-        for place, learner in enumerate(self.learners):
+        for place, updater in enumerate(self.updaters):
             # With no row to learn from, momentum and weight decay alone would move the weights.
-            if total[learner.own].any():
-                outputs.append(learner.learn(parts, looks[place] if looks else (), total))
-            learner.after_step()
+            if total[updater.own].any():
+                outputs.append(updater.learn(parts, looks[place] if looks else (), total))
+            updater.after_step()
         if losses is None:
             losses = world.gather(self.criterion(self._stack(outputs), targets), len(rows))
         return losses, kept
 
     def _look(self, chunks: Sequence[Inputs]) -> tuple[Tensor | None, Looks]:
         """Get the clean rows' logits, unless the update needs none and will show them anyway."""
-        if self.settings.threat is not None or self.guesser is not None:
+        if self.settings.threat is not None or self.pseudo_labeller is not None:
             with self.peers.evaluating(), self.world.autocast():
                 return torch.cat([self.peers(chunk) for chunk in chunks], 1), []
         if self.selector is None:
             return None, []
         with torch.set_grad_enabled(len(chunks) == 1):  # Accumulation is there to save memory.
-            looks = [[learner.look(chunk) for chunk in chunks] for learner in self.learners]
+            looks = [[updater.look(chunk) for chunk in chunks] for updater in self.updaters]
         return self._stack([[look.outputs.detach() for look in own] for own in looks]), looks
 
     def _stack(self, outputs: Sequence[Sequence[Tensor]]) -> Tensor:

@@ -9,7 +9,7 @@ from torch import nn
 
 from steadfit._progress import showing_progress
 from steadfit.attacks import Threat
-from steadfit.objectives._specs import Objective, Require
+from steadfit.objectives.internal import Objective, Require
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
 from steadfit.training._augment import as_augment

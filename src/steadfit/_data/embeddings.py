@@ -1,0 +1,166 @@
+"""Embedding a column in batches, through a cache on disk."""
+
+import hashlib
+import os
+import sqlite3
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from steadfit._data.encoded import Problems
+from steadfit._data.encoder_spec import EncoderSpec, require_extra
+from steadfit._errors import InputError, SteadfitWarning
+from steadfit._progress import progress_bar
+
+if TYPE_CHECKING:
+    from steadfit._data.encoders import Encoder
+
+_BATCH = {"text": 32, "image": 16}
+_FORMAT = 1  # Raised whenever the same cell would embed differently.
+
+
+def cache_folder() -> Path:
+    """`$STEADFIT_CACHE`, or else a folder in the user's cache."""
+    if chosen := os.environ.get("STEADFIT_CACHE"):
+        return Path(chosen)
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or usual
+    return Path(os.path.expanduser(base), "steadfit")
+
+
+class _Cache:
+    """One encoder's vectors by digest, in SQLite. If that fails, the work goes on without it."""
+
+    def __init__(self, spec: EncoderSpec, *, enabled: bool) -> None:
+        identity = hashlib.sha256(repr((_FORMAT, spec)).encode()).hexdigest()[:20]
+        self.path = cache_folder() / f"{spec.kind}-{identity}.sqlite"
+        self.width = spec.width
+        self.database: sqlite3.Connection | None = None
+        if not enabled:
+            return
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.database = sqlite3.connect(self.path, timeout=30)
+            self.database.execute("CREATE TABLE IF NOT EXISTS vectors (key PRIMARY KEY, vector)")
+        except (OSError, sqlite3.Error) as error:
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        self.close()
+        warnings.warn(
+            f"Embeddings are not being cached in {self.path} ({error}). "
+            "Delete that file, or set STEADFIT_CACHE to a folder that can be written.",
+            SteadfitWarning,
+            stacklevel=2,
+        )
+
+    def _run(self, statement: str, values: list[bytes]) -> list[tuple[bytes]]:
+        if self.database is not None:
+            try:
+                with self.database:
+                    return self.database.execute(statement, values).fetchall()
+            except sqlite3.Error as error:
+                self._give_up(error)
+        return []
+
+    def get(self, key: bytes) -> np.ndarray | None:
+        found = self._run("SELECT vector FROM vectors WHERE key = ?", [key])
+        whole = found and len(found[0][0]) == 4 * self.width
+        return np.frombuffer(found[0][0], "<f4") if whole else None
+
+    def put(self, keys: list[bytes], vectors: np.ndarray) -> None:
+        pairs = zip(keys, (vector.tobytes() for vector in vectors.astype("<f4")), strict=True)
+        places = ", ".join(["(?, ?)"] * len(keys))
+        self._run(f"REPLACE INTO vectors VALUES {places}", [part for p in pairs for part in p])
+
+    def close(self) -> None:
+        if self.database is not None:
+            self.database.close()
+        self.database = None
+
+
+def _key(kind: str, cell: str) -> bytes:
+    """A digest of the text or of the file's content, so that an edited image is embedded anew."""
+    if kind == "text":
+        return hashlib.sha256(cell.encode()).digest()
+    if not os.path.isfile(cell):
+        raise InputError("there is no such file")
+    try:
+        with open(cell, "rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise InputError(str(error.strerror).lower()) from None
+
+
+def embed_column(
+    spec: EncoderSpec,
+    name: str,
+    cells: list[str],
+    problems: Problems,
+    tuned: "Encoder | None" = None,
+) -> np.ndarray:
+    """Embed texts or image paths, shape `(rows, spec.width)`. Missing and broken ones are zero.
+
+    A `tuned` encoder takes the place of the pretrained one, and its vectors are not cached.
+    """
+    require_extra(spec.kind)
+    counts = Counter(filter(None, cells))
+    slots = {cell: slot for slot, cell in enumerate(["", *counts])}
+    vectors = np.zeros((len(slots), spec.width), np.float32)
+    keys: dict[str, bytes] = {}
+    broken: dict[str, str] = {}
+    with closing(_Cache(spec, enabled=tuned is None)) as cache:
+        for cell in counts:
+            try:
+                key = _key(spec.kind, cell)
+            except InputError as error:
+                broken[cell] = str(error)
+                continue
+            if (vector := cache.get(key)) is None:
+                keys[cell] = key
+            else:
+                vectors[slots[cell]] = vector
+        for batch, found in _compute(spec, tuned, name, list(keys), broken) if keys else []:
+            vectors[[slots[cell] for cell in batch]] = found
+            cache.put([keys[cell] for cell in batch], found)
+    if len(broken) == len(counts) > 1:
+        raise InputError(
+            f"No image in {name!r} can be read. For {next(iter(broken))}, "
+            f"{next(iter(broken.values()))}. Paths start from the folder that holds the table."
+        )
+    for path, reason in broken.items():
+        fault = f"named an image that counted as missing because {reason}"
+        problems[name, fault, path if len(path) <= 60 else "..." + path[-57:]] += counts[path]
+    return vectors[[slots[cell] for cell in cells]]
+
+
+def _compute(
+    spec: EncoderSpec, tuned: "Encoder | None", name: str, cells: list[str], broken: dict[str, str]
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Yield batches of cells with their vectors, and enter the others in `broken`."""
+    import torch
+
+    from steadfit._data.encoders import frozen_encoder
+
+    encoder = tuned or frozen_encoder(spec.kind, spec.name, spec.revision)
+    cells = sorted(cells, key=len)  # Texts of like length need little padding.
+    size = _BATCH[spec.kind]
+    with progress_bar(f"Embedding {name}", len(cells)) as advance:
+        for batch in (cells[start : start + size] for start in range(0, len(cells), size)):
+            prepared = {}
+            for cell in batch:
+                try:
+                    prepared[cell] = encoder.prepare(cell)
+                except InputError as error:
+                    broken[cell] = str(error)
+            if prepared:
+                with torch.inference_mode():
+                    vectors = encoder(encoder.collate(list(prepared.values())))
+                yield list(prepared), vectors.cpu().numpy()
+            advance(len(batch))

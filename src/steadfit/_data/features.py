@@ -1,0 +1,241 @@
+"""Column types, decided once, and the encoding of any frame by them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit._data.cells import columns_called, distinct, spread
+from steadfit._data.columns import Column, encode_category, encode_numbers, level
+from steadfit._data.dialect import Dialect, dialect_of
+from steadfit._data.encoded import Encoded, Problems
+from steadfit._data.encoder_spec import (
+    DEFAULT_ENCODERS,
+    EncoderSpec,
+    how_to_install,
+    is_installed,
+    requested_encoders,
+    require_extra,
+)
+from steadfit._data.inference import IDENTIFIER, infer_column
+from steadfit._data.limits import check_columns
+from steadfit._data.ngrams import NGRAM_WIDTH, hash_ngrams
+from steadfit._data.state import read_state, write_state
+from steadfit._errors import InputError, listing, suggest
+
+if TYPE_CHECKING:
+    from steadfit._data.encoders import Encoder
+
+
+@dataclass(frozen=True)
+class Features:
+    """How to turn a table into model inputs. Made by `fit_features`.
+
+    Attributes:
+        types: The columns in use, in order.
+        encoders: The pretrained encoder for "text" and for "image" columns, where there is one.
+        notes: What was decided, and which columns were left out and why.
+    """
+
+    types: list[Column]
+    encoders: dict[str, EncoderSpec] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def _of(self, *kinds: str) -> list[Column]:
+        return [column for column in self.types if column.kind in kinds]
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns needed at prediction."""
+        return [column.name for column in self.types]
+
+    @property
+    def number_names(self) -> list[str]:
+        """The name of each column of `Encoded.numbers`."""
+        return [name for column in self.types for name in column.number_names]
+
+    @property
+    def raw_numbers(self) -> np.ndarray:
+        """Marks the `number_names` that are the user's own numbers, not dates or booleans."""
+        marks = [column.kind == "number" for column in self.types for _ in column.number_names]
+        return np.array(marks, bool)
+
+    @property
+    def category_names(self) -> list[str]:
+        """The name of each column of `Encoded.codes`."""
+        return [column.name for column in self._of("category")]
+
+    @property
+    def cardinalities(self) -> list[int]:
+        """The number of codes, -1 aside, in each column of `Encoded.codes`."""
+        return [len(column.levels) + bool(column.rare) for column in self._of("category")]
+
+    @property
+    def text_columns(self) -> list[str]:
+        """The columns of free text."""
+        return [column.name for column in self._of("text")]
+
+    @property
+    def image_columns(self) -> list[str]:
+        """The columns of image paths."""
+        return [column.name for column in self._of("image")]
+
+    @property
+    def ngram_width(self) -> int:
+        """The number of columns of `Encoded.ngrams`, or 0."""
+        return NGRAM_WIDTH * len(self.text_columns)
+
+    def to_state(self) -> dict[str, Any]:
+        """Everything, as data fit for JSON."""
+        return write_state(self.types, self.encoders, self.notes)
+
+    @classmethod
+    def from_state(cls, state: Any) -> "Features":
+        """Rebuild from `to_state`, raising `InputError` if the state is damaged."""
+        return cls(*read_state(state))
+
+    def transform(
+        self, frame: pd.DataFrame, tuned: "Mapping[str, Encoder] | None" = None
+    ) -> Encoded:
+        """Encode a frame, finding columns by name and ignoring the others.
+
+        Args:
+            frame: From `read_table` or `stream_table`, or any DataFrame.
+            tuned: Fine-tuned encoders by kind, in place of the pretrained ones.
+        """
+        frame = _select(frame, self.columns)
+        dialect = dialect_of(frame)
+        problems: Problems = Counter()
+        numbers = self._numbers(frame, dialect, problems)
+        codes = np.empty((len(frame), len(self.category_names)), np.int32)
+        for position, column in enumerate(self._of("category")):
+            codes[:, position] = encode_category(column, frame[column.name], problems)
+        cells = {
+            column.name: self.cells(frame, column.name) for column in self._of("text", "image")
+        }
+        ngrams = (
+            hash_ngrams([cells[name] for name in self.text_columns]) if self.ngram_width else None
+        )
+        blocks = [np.empty((len(frame), 0), np.float32)]
+        for column in self._of(*self.encoders):
+            from steadfit._data.embeddings import embed_column
+
+            spec, own = self.encoders[column.kind], (tuned or {}).get(column.kind)
+            blocks.append(embed_column(spec, column.name, cells[column.name], problems, own))
+        return Encoded(numbers, codes, np.hstack(blocks), ngrams, problems)
+
+    def cells(self, frame: pd.DataFrame, name: str) -> list[str]:
+        """A text or image column as its encoder takes it: texts or paths, "" where missing."""
+        frame = _select(frame, [name])
+        codes, texts = distinct(frame[name])
+        read = dialect_of(frame).path if name in self.image_columns else level
+        values = [read(text) for text in texts.tolist()]
+        return spread(np.array(values, object), codes, "").tolist()
+
+    def _numbers(self, frame: pd.DataFrame, dialect: Dialect, problems: Problems) -> np.ndarray:
+        columns = [column for column in self.types if column.number_names]
+        dtypes = set(frame.dtypes)
+        if self.types == self._of("number") and dtypes in ({np.dtype("f8")}, {np.dtype("f4")}):
+            view = frame.to_numpy()
+            if not np.isinf(view).any():
+                return view
+        numbers = np.empty((len(frame), len(self.number_names)), order="F")
+        start = 0
+        for column in columns:
+            block = encode_numbers(column, frame[column.name], dialect, problems)
+            numbers[:, start : start + block.shape[1]] = block
+            start += block.shape[1]
+        return numbers
+
+
+def _select(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Pick columns by name. Failing an exact match, case and spacing are overlooked."""
+    present = list(frame.columns)
+    if present == names:
+        return frame
+    found = columns_called(names, present)
+    if missing := [name for name, matches in found.items() if len(matches) != 1]:
+        hint = suggest(missing[0], (name for name in present if name not in found))
+        raise InputError(
+            f"The model needs the column{'s' * (len(missing) > 1)} {listing(missing)}, which the "
+            "data lacks. " + (hint if hint.startswith("Did") else f"It has {listing(present)}.")
+        )
+    picked = frame[[matches[0] for matches in found.values()]]
+    _check_unique(picked)
+    return picked.set_axis(names, axis="columns")
+
+
+def _check_unique(frame: pd.DataFrame) -> None:
+    if len(repeated := frame.columns[frame.columns.duplicated()].unique()):
+        raise InputError(f"More than one column is called {listing(repeated)}. Rename them.")
+
+
+def fit_features(frame: pd.DataFrame, *, encoder: str | None = None) -> Features:
+    """Decide what each column holds.
+
+    Args:
+        frame: The training rows, without the target or anything else that is no feature.
+        encoder: A pretrained encoder's name or folder, `text=NAME,image=NAME`, or "none" for
+            n-grams alone. By default text uses one if the `text` extra is installed.
+
+    Examples:
+        >>> frame = pd.DataFrame({"size": ["1,5", "?", "3"], "colour": ["red", "blue", "red"]})
+        >>> encoded = fit_features(frame).transform(frame)
+        >>> encoded.numbers.tolist(), encoded.codes.tolist()
+        ([[1.5], [nan], [3.0]], [[1], [0], [1]])
+    """
+    check_columns(frame.shape[1])
+    _check_unique(frame)
+    dialect = dialect_of(frame)
+    types: list[Column] = []
+    left_out: dict[str, list[str]] = {}
+    for name, cells in frame.items():
+        found = infer_column(name, cells, dialect)
+        if isinstance(found, Column):
+            types.append(found)
+        else:
+            left_out.setdefault(found, []).append(name)
+    if not types:  # With nothing else, values that never recur are what there is to learn from.
+        names = left_out.pop(IDENTIFIER, [])
+        types = [Column(name, "text" if _has_letters(frame[name]) else "number") for name in names]
+    notes = [f"Left out {listing(names)}: {reason}." for reason, names in left_out.items()]
+    if not types:
+        raise InputError(
+            " ".join(["No column is left to learn from.", *notes])
+            + " The data needs a column, besides the target, whose values differ between rows."
+        )
+    encoders, encoder_notes = _choose_encoders(types, encoder)
+    return Features(types, encoders, notes + encoder_notes)
+
+
+def _has_letters(cells: pd.Series) -> bool:
+    return bool(distinct(cells)[1].str.contains(r"[^-0-9.]").any())
+
+
+def _choose_encoders(
+    types: list[Column], encoder: str | None
+) -> tuple[dict[str, EncoderSpec], list[str]]:
+    present = {kind: [c.name for c in types if c.kind == kind] for kind in DEFAULT_ENCODERS}
+    requested = requested_encoders(encoder, [kind for kind in present if present[kind]])
+    encoders, notes = {}, []
+    for kind, names in present.items():
+        name = requested.get(kind)
+        if not names:
+            if name not in (None, "none"):
+                notes.append(f"The encoder {name!r} was not used: no column holds {kind} data.")
+        elif kind == "text" and (name == "none" or (name is None and not is_installed(kind))):
+            offer = "" if name else f" A sentence encoder comes with {how_to_install(kind)}."
+            notes.append(f"Read {listing(names)} as free text, through n-grams.{offer}")
+        elif name == "none":
+            raise InputError(f"Images need an encoder. To do without them, --ignore {names[0]!r}.")
+        else:
+            require_extra(kind)
+            from steadfit._data.encoders import pin_encoder
+
+            encoders[kind] = pin_encoder(kind, name or DEFAULT_ENCODERS[kind])
+            how = "free text, through n-grams and" if kind == "text" else "images, through"
+            notes.append(f"Read {listing(names)} as {how} the encoder {encoders[kind].name}.")
+    return encoders, notes

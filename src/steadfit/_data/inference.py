@@ -1,0 +1,170 @@
+"""Deciding what a column holds, or why it is of no use."""
+
+import os
+import re
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from steadfit._data.cells import distinct, sample
+from steadfit._data.columns import CALENDAR_PARTS, Column, encode_numbers, level, typed_numbers
+from steadfit._data.dates import DATE_ORDERS, parse_dates
+from steadfit._data.dialect import Dialect
+from steadfit._data.images import IMAGE_SUFFIXES
+from steadfit._data.numbers import (
+    BOOLEANS,
+    GAP_WORDS,
+    parse_numbers,
+    plain_numbers,
+    shared_unit,
+    without_unit,
+)
+
+EMPTY = "empty"
+CONSTANT = "the same in every row"
+IDENTIFIER = "an ID or row number, by the look of it"
+
+MAX_LEVELS = 254
+_SAMPLE = 1000
+_MOST = 0.9  # The share of cells that makes a column numbers, dates or images.
+_FEW_ROWS = 20  # With fewer, being all different says nothing.
+
+_GENERATED_NAME = re.compile(r"(x|column |feature_?)?\d+")
+_ID_NAME = re.compile(
+    r"(.* )?(id|idx|uuid|guid|#)|id .*|index|key|no|nr|row|unnamed 0|(row|case|record|sample|"
+    r"serial|order|invoice|ticket|account|customer|patient|user) ?(id|no|nr|num|number)"
+)
+# Scripts written without spaces count a word for each character.
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]+")
+
+
+def infer_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
+    """Give a column's type, or the reason to leave it out."""
+    if cells.dtype.kind == "M":
+        return _date_column(name, cells, dialect)
+    if (values := typed_numbers(cells)) is not None:
+        column = Column(name, "boolean" if cells.dtype.kind == "b" else "number")
+        return _useless(name, values) or column
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return _text_column(name, cells)
+    values = plain_numbers(cells) if dialect.reads_points(name) else None
+    if values is not None and not cells.iloc[:_SAMPLE].str.match("0[0-9]").any():
+        return _useless(name, values) or Column(name, "number")
+    return _written_column(name, cells, dialect)
+
+
+def _written_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
+    """Try each reading on a sample of the cells."""
+    codes, texts = distinct(sample(cells, _SAMPLE))
+    if len(texts) < 2:
+        codes, texts = distinct(cells)
+    weights = np.bincount(codes[codes >= 0]) * ~texts.str.lower().isin(GAP_WORDS).to_numpy()
+
+    def mostly(readable: np.ndarray) -> bool:
+        """One stray value among several good ones is a slip, however short the column."""
+        slip = weights[~readable].sum() == 1 and readable.sum() >= 4
+        return bool(slip or weights[readable].sum() >= _MOST * weights.sum() > 0)
+
+    if _are_answers(texts) and _are_answers(distinct(cells)[1]):
+        return _number_column(Column(name, "boolean"), cells, dialect)
+    unit = shared_unit(texts)
+    numeric = ~np.isnan(parse_numbers(without_unit(texts, unit), "."))
+    if mostly(numeric) and not _are_codes(texts, numeric, len(codes)):
+        column = Column(name, "number", unit=unit, decimal_comma=dialect.decimal(name) == ",")
+        return _number_column(column, cells, dialect)
+    if any(mostly(~np.isnan(parse_dates(texts, order))) for order in DATE_ORDERS):
+        return _date_column(name, cells, dialect)
+    if mostly(texts.str.lower().str.endswith(IMAGE_SUFFIXES).to_numpy()):
+        if any(os.path.isfile(dialect.path(text)) for text in texts.tolist()):
+            return Column(name, "image")
+        return f"names images that were not found, such as {dialect.path(texts[0])}"
+    return _text_column(name, cells)
+
+
+def _are_answers(texts: pd.Series) -> bool:
+    """Whether the cells say yes and no, each in one way: `f` beside `n` is something else."""
+    words = set(texts.str.lower().tolist())
+    if not words <= BOOLEANS.keys():
+        return False
+    spellings = {(BOOLEANS[word], word[0]) for word in words}
+    return sorted(value for value, _ in spellings) == [0, 1]
+
+
+def _are_codes(texts: pd.Series, numeric: np.ndarray, rows: int) -> bool:
+    """Whether recurring whole numbers are names: padded with zeros, or beside the likes of `3+`."""
+    if len(texts) > max(rows / 2, _FEW_ROWS) or texts.str.contains("[0-9][.,][0-9]").any():
+        return False
+    graded = texts[~numeric].str.fullmatch(r"[<>]=? ?[0-9]+|[0-9]+ ?\+").any()
+    return bool(texts.str.fullmatch("0[0-9]+").any() or (graded and len(texts) <= 12))
+
+
+def _number_column(column: Column, cells: pd.Series, dialect: Dialect) -> Column | str:
+    return _useless(column.name, encode_numbers(column, cells, dialect, Counter())[:, 0]) or column
+
+
+def _date_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
+    column = Column(name, "date", parts=CALENDAR_PARTS, date_order=dialect.date_order(name))
+    stamps, *parts = encode_numbers(column, cells, dialect, Counter()).T
+    varied = [
+        part
+        for part, values in zip(CALENDAR_PARTS, parts, strict=True)
+        if not _uniform(values[~np.isnan(stamps)])
+    ]
+    return _uniform(stamps) or replace(column, parts=tuple(varied))
+
+
+def _uniform(values: np.ndarray) -> str | None:
+    """A column with one value and some gaps is not uniform: the gaps may be what counts."""
+    for part in (values[:100], values):  # The first rows nearly always settle it.
+        finite = np.isfinite(part)
+        if finite.any() and (part != part[0]).any():
+            return None
+    return CONSTANT if finite.any() else EMPTY
+
+
+def _useless(name: str, values: np.ndarray) -> str | None:
+    """Whole numbers are an ID only if the name says so, or if they count the rows."""
+    if reason := _uniform(values):
+        return reason
+    if _named_as_id(name):
+        finite = values[np.isfinite(values)]
+        if (finite % 1 == 0).all() and len(np.unique(finite)) > _MOST * len(values):
+            return IDENTIFIER
+    enough = 100 if _GENERATED_NAME.fullmatch(name) else _FEW_ROWS
+    if len(values) >= enough and values[0] in (0, 1) and values[1] == values[0] + 1:
+        return IDENTIFIER if (values == values[0] + np.arange(len(values))).all() else None
+    return None
+
+
+def _named_as_id(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z#])|[\W_](?<!#)", " ", name).lower().split()
+    return _ID_NAME.fullmatch(" ".join(words)) is not None
+
+
+def _text_column(name: str, cells: pd.Series) -> Column | str:
+    """Tell categories, free text and IDs apart by how long the cells are and how they recur."""
+    codes, texts = distinct(cells)
+    filled = int((codes >= 0).sum())
+    if filled == 0:
+        return EMPTY
+    if len(texts) == 1 and filled == len(cells):
+        return CONSTANT
+    variety = len(texts) / filled
+    if filled >= 0.05 * len(cells):  # Else all there is to learn is whether the cell is filled.
+        words = np.mean([len(_WORD.findall(text[:500])) for text in sample(texts, 200).tolist()])
+        if words >= 2.5 and (len(texts) > MAX_LEVELS or (variety > 0.3 and len(texts) > 3)):
+            return Column(name, "text")
+        if _named_as_id(name) and variety > 0.5:
+            return IDENTIFIER
+        enough = 100 if _GENERATED_NAME.fullmatch(name) else _FEW_ROWS
+        if filled >= enough and variety > 0.95:
+            return IDENTIFIER
+    counts: Counter[str] = Counter()
+    for text, count in zip(texts.tolist(), np.bincount(codes[codes >= 0]).tolist(), strict=True):
+        counts[level(text)] += count
+    ranked = sorted(counts, key=lambda text: (-counts[text], text))
+    least = 1 if len(ranked) <= 32 else 3
+    own = min(MAX_LEVELS, sum(count >= least for count in counts.values()))
+    return Column(name, "category", tuple(sorted(ranked[:own])), tuple(sorted(ranked[own:])))

@@ -1,0 +1,120 @@
+"""Signs that the target is not what the user thinks it is."""
+
+import unicodedata
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit._data.cells import as_text, distinct, spread
+from steadfit._data.columns import encode_numbers, typed_numbers
+from steadfit._data.dialect import Dialect, dialect_of
+from steadfit._data.inference import infer_column
+from steadfit._data.numbers import parse_numbers, plain_numbers
+from steadfit._errors import InputError, listing
+
+_ROWS = 2000
+_LEAST_ROWS = 30
+
+
+def _label_texts(labels: Any) -> pd.Series:
+    """The labels as text, with their spaces kept."""
+    labels = pd.Series(labels).reset_index(drop=True)
+    return labels.astype("str") if labels.dtype.kind == "O" else as_text(labels)
+
+
+def looks_continuous(labels: Any) -> bool:
+    """Whether the labels are numbers with so many values that they look like measurements.
+
+    Examples:
+        >>> looks_continuous([0.5, 1.0, 1.5] * 10), looks_continuous([0.31, 1.7, 2.25, 0.9])
+        (False, True)
+    """
+    texts = _label_texts(labels).dropna()
+    values = parse_numbers(pd.Series(texts.unique(), dtype="str"), ".")
+    numbers = values[np.isfinite(values)]
+    if len(numbers) < max(3, 0.9 * len(values)):
+        return False
+    if (numbers % 1 == 0).all():
+        return len(numbers) > max(50, len(texts) / 4)
+    return len(numbers) > min(30, len(texts) / 2)
+
+
+def label_notes(frame: pd.DataFrame, labels: Any) -> list[str]:
+    """Point out near-identical labels, a continuous target, and columns that give it away.
+
+    Args:
+        frame: The feature columns.
+        labels: One for each row, in the same order; missing for unlabelled rows.
+    """
+    texts = _label_texts(labels)
+    spellings: dict[str, list[str]] = {}
+    for label in texts.dropna().unique().tolist():
+        key = "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        spellings.setdefault(key, []).append(label)
+    notes = [
+        f"The labels {listing(sorted(group))} differ only by case, spacing or a final dot, and "
+        "count as different classes. If they are one class, spell them alike."
+        for group in spellings.values()
+        if len(group) > 1
+    ]
+    if looks_continuous(labels):
+        return [
+            *notes,
+            f"The target looks continuous: it has {texts.nunique():,} different numbers, and each "
+            "counts as a class. Group them into ranges, or use a regression tool.",
+        ]
+    rows = np.flatnonzero(texts.notna())
+    rows = np.sort(np.random.default_rng(0).permutation(rows)[:_ROWS])
+    classes = texts.iloc[rows].factorize()[0]
+    if len(rows) < _LEAST_ROWS or classes.max() == 0:
+        return notes
+    dialect = dialect_of(frame)
+    leaks = [
+        name
+        for name, cells in frame.iloc[rows].items()
+        if _gives_away(_values(name, cells, dialect), classes)
+        and not isinstance(infer_column(name, frame[name], dialect), str)
+    ]
+    if leaks:
+        notes.append(
+            f"The label can be read off {'each of ' * (len(leaks) > 1)}{listing(leaks)} almost "
+            "without error. If that is not known at prediction time, leave it out (--ignore)."
+        )
+    return notes
+
+
+def _values(name: str, cells: pd.Series, dialect: Dialect) -> np.ndarray:
+    """A column as floats if it has an order, and else as integer codes."""
+    for read in (typed_numbers, plain_numbers):
+        if (values := read(cells)) is not None:
+            return values
+    try:
+        column = infer_column(name, cells, dialect)
+        if not isinstance(column, str) and column.number_names:
+            return encode_numbers(column, cells, dialect, Counter())[:, 0]
+    except InputError:  # The sample is ambiguous; its cells can still be compared.
+        pass
+    codes, texts = distinct(cells)
+    return spread(np.arange(len(texts)), codes, -1)
+
+
+def _gives_away(values: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether a row's neighbour in this column alone nearly always has its label.
+
+    Ties are shuffled, so that a file sorted by class does not make every column look telling.
+    """
+    # Not a common seed: made-up labels may have been drawn from the very same numbers.
+    order = np.lexsort((np.random.default_rng(0x57EADF17).random(len(values)), values))
+    values, classes = values[order], classes[order]
+    wrong = classes[1:] != classes[:-1]
+    if values.dtype.kind == "i":  # Categories have no neighbours but their equals.
+        equal = values[1:] == values[:-1]
+        if equal.mean() < 0.5:
+            return False
+        errors = wrong[equal].sum()
+    else:
+        errors = wrong.sum() - classes.max()  # Each class has to begin somewhere.
+    by_chance = len(classes) * (1 - ((np.bincount(classes) / len(classes)) ** 2).sum())
+    return bool(by_chance - classes.max() >= 10 and errors <= 0.02 * by_chance)

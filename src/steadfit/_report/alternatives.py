@@ -1,0 +1,87 @@
+"""What the same learners would give if their decision rule were tuned for another objective."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from steadfit.objectives.internal import Goal
+from steadfit.pipeline._decide import unseen_predictions
+from steadfit.pipeline._fitted import Fitted
+from steadfit.pipeline._held_out import HeldOut
+from steadfit.pipeline._judge import tally
+
+_CLOSED_FORM = ("balanced_accuracy", "accuracy")
+_SEARCHED = ("min_recall", "macro_f1")
+# A search costs folds x rows x classes, and more with many classes. These bound it.
+_MOST_CLASSES_SEARCHED = 120
+_MOST_CELLS_IN_ALL_FOLDS = 50_000
+_MOST_CELLS, _MOST_ROWS, _LEAST_OF_A_CLASS = 800_000, 30_000, 10
+_ROW_TENSORS = ("probabilities", "unseen", "posterior", "given", "checked", "weights", "folds")
+
+
+class Comparison(NamedTuple):
+    """Several decision rules, each scored by several measures.
+
+    Attributes:
+        measures: What the scores are of.
+        own: The scores of the model as it is.
+        others: The scores with each other objective and no rules.
+        shortened: Whether fewer rows or folds were used than `retune` would use.
+    """
+
+    measures: list[Goal]
+    own: list[float]
+    others: dict[str, list[float]]
+    shortened: bool
+
+
+def compare_objectives(fitted: Fitted) -> Comparison:
+    """Cross-fit a rule for each common objective, and judge it by the model's best labels."""
+    goal, best = fitted.predictor.goal, fitted.findings.assessments[0]
+    held = fitted.require_rows().held_out
+    common = {
+        name: replace(goal, objective=name, require=()) for name in (*_CLOSED_FORM, *_SEARCHED)
+    }
+    measures = list(common.values())
+    if goal.scorable and goal.kind not in common:
+        measures.insert(0, goal)
+
+    def scores(confusion: Tensor) -> list[float]:
+        return [float(measure.score(confusion)) for measure in measures]
+
+    stands_for = _sample_weights(held)
+    sample, others = _shortened(held, stands_for), {}
+    for name in common if len(goal.classes) <= _MOST_CLASSES_SEARCHED else _CLOSED_FORM:
+        if name != goal.kind or goal.require:
+            predictions = torch.zeros_like(held.given)
+            predictions[stands_for > 0] = unseen_predictions(common[name], sample)
+            others[name] = scores(tally(held, predictions, best.labels, stands_for).confusion)
+    own = scores(torch.tensor(best.confusion, dtype=torch.float64))
+    return Comparison(measures, own, others, shortened=sample is not held)
+
+
+def _sample_weights(held: HeldOut) -> Tensor:
+    """How many rows each row stands for, or 0. Rare labels and checked rows are kept longest."""
+    n_rows, n_classes = held.unseen.shape
+    budget = min(_MOST_ROWS, _MOST_CELLS // n_classes)
+    if n_rows <= budget:
+        return torch.ones(n_rows, dtype=torch.float64)
+    strata = (2 * held.given + (held.checked >= 0)).numpy()
+    sizes, quota = np.bincount(strata), max(budget // n_classes, _LEAST_OF_A_CLASS)
+    shuffled = pd.Series(strata).sample(frac=1, random_state=0)
+    drawn = shuffled.groupby(shuffled).head(quota).index
+    stands_for = np.zeros(n_rows)
+    stands_for[drawn] = (sizes[strata[drawn]] / quota).clip(min=1)
+    return torch.from_numpy(stands_for)
+
+
+def _shortened(held: HeldOut, stands_for: Tensor) -> HeldOut:
+    """The sampled rows in two folds, or `held` itself if it is small."""
+    if held.unseen.numel() <= _MOST_CELLS_IN_ALL_FOLDS:
+        return held
+    whole = replace(held, weights=held.weights * stands_for, folds=held.folds % 2)
+    return replace(held, **{name: getattr(whole, name)[stands_for > 0] for name in _ROW_TENSORS})

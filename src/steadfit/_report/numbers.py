@@ -1,0 +1,146 @@
+"""The report's numbers, selected and ordered for a reader. Nothing here draws or formats."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steadfit._report.suspects import ranked
+from steadfit.pipeline._assess import Figure
+from steadfit.pipeline._excerpts import SUSPECTS_SHOWN
+from steadfit.pipeline._fitted import Findings, Fitted
+
+_PAIRS_SHOWN = 8
+
+
+class CountMatrix(NamedTuple):
+    """Rows by [true class, the class that they were taken for].
+
+    It is `exact` if the cells are plain counts, neither weighted nor estimated.
+    """
+
+    rows: np.ndarray
+    exact: bool = False
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each cell as a share of its true class."""
+        return self.rows / self.rows.sum(1, keepdims=True).clip(min=1e-12)
+
+    def mistakes(self) -> list["Mistake"]:
+        """The largest cells off the diagonal that hold a row or more.
+
+        Examples:
+            >>> CountMatrix(np.array([[6.0, 2.0], [0.1, 5.0]])).mistakes()
+            [Mistake(true=0, taken_for=1, rows=2.0, share=0.25)]
+        """
+        wrong, shares = np.where(np.eye(len(self.rows)), 0, self.rows), self.shares
+        cells = np.argwhere(wrong > 0.5)
+        largest = cells[np.argsort(-wrong[wrong > 0.5].round(6), kind="stable")[:_PAIRS_SHOWN]]
+        return [Mistake(i, j, float(wrong[i, j]), float(shares[i, j])) for i, j in largest.tolist()]
+
+
+class Mistake(NamedTuple):
+    """The rows of one class that were taken for another, and their share of that class."""
+
+    true: int
+    taken_for: int
+    rows: float
+    share: float
+
+
+class ClassResult(NamedTuple):
+    """How one class did. `hits` is counted among the `true` rows and the `predicted` ones."""
+
+    position: int
+    labelled: int
+    recall: Figure | None
+    precision: Figure | None
+    hits: float
+    true: float
+    predicted: float
+    too_small: bool
+
+
+class Suspect(NamedTuple):
+    """A row whose label looks wrong, with a few of its cells and its thumbnail in base64."""
+
+    row: Any
+    id: str
+    given: int
+    suggested: int
+    p_wrong: float
+    cells: dict[str, str]
+    image: str | None
+
+
+class Stage(NamedTuple):
+    """A learner or step. `reach` is its gain over the baseline as a share of the largest."""
+
+    name: str
+    score: float
+    gain: float
+    reach: float
+
+
+def judged_rows(fitted: Fitted) -> int | None:
+    """The number of held-out rows. For a network, only the row-level file knows it."""
+    if fitted.rows is not None:
+        return len(fitted.rows.held_out.given)
+    return sum(fitted.findings.counts) if fitted.findings.settings["mode"] == "blend" else None
+
+
+def prediction_table(fitted: Fitted) -> CountMatrix:
+    """The held-out rows by [true class, prediction], going by the best labels there are."""
+    findings, n_rows = fitted.findings, judged_rows(fitted)
+    rows = np.array(findings.assessments[0].confusion) * (n_rows or sum(findings.counts))
+    return CountMatrix(rows, exact=bool(n_rows and np.abs(rows - rows.round()).max() < 1e-6))
+
+
+def label_table(findings: Findings) -> CountMatrix:
+    """The labelled rows by [true class, given label], going by the noise model."""
+    joint = np.array(findings.prior)[:, None] * np.array(findings.transition)
+    return CountMatrix(joint * sum(findings.counts))
+
+
+def class_results(fitted: Fitted, predictions: CountMatrix) -> list[ClassResult]:
+    """Every class, in the order of the confusion matrix."""
+    findings, rows = fitted.findings, predictions.rows
+    best, tiny = findings.assessments[0], set(fitted.predictor.goal.ignored)
+    positions = range(len(rows))
+    columns = positions, findings.counts, best.recall, best.precision
+    counts = rows.diagonal().tolist(), rows.sum(1).tolist(), rows.sum(0).tolist()
+    small = [position in tiny for position in positions]
+    return [ClassResult(*each) for each in zip(*columns, *counts, small, strict=True)]
+
+
+def weakest_first(results: list[ClassResult]) -> list[ClassResult]:
+    """The classes that can be judged, by rising recall."""
+    recalls = {each: each.recall.value for each in results if each.recall and not each.too_small}
+    return sorted(recalls, key=recalls.__getitem__)
+
+
+def suspects(fitted: Fitted) -> list[Suspect]:
+    """The top of suspects.csv; empty for a model without its row-level file."""
+    if (rows := fitted.rows) is None:
+        return []
+    return [
+        Suspect(
+            row=rows.index[position],
+            id=rows.ids[position] if rows.ids else "",
+            given=int(rows.given[position]),
+            suggested=int(rows.suggested[position]),
+            p_wrong=float(rows.p_wrong[position]),
+            **rows.excerpts.get(position, {"cells": {}, "image": None}),
+        )
+        for position in ranked(rows)[:SUSPECTS_SHOWN].tolist()
+    ]
+
+
+def stages(findings: Findings) -> list[Stage]:
+    """Each stage of learning, against the first, which is the plain baseline."""
+    baseline = next(iter(findings.stages.values()))
+    largest = max(abs(score - baseline) for score in findings.stages.values()) or 1.0
+    return [
+        Stage(name, score, score - baseline, (score - baseline) / largest)
+        for name, score in findings.stages.items()
+    ]

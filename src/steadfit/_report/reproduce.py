@@ -1,0 +1,126 @@
+"""The command or the Python call that fits the same model again."""
+
+import csv
+import io
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from steadfit._errors import InputError
+from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requirement
+from steadfit.objectives.internal import Goal
+from steadfit.pipeline._fitted import Findings
+
+_COSTS_FILE = "costs.csv"
+
+
+class Snippet(NamedTuple):
+    """Something to copy, and the words that lead up to it."""
+
+    lead: str
+    code: str
+
+
+def reproduction(goal: Goal, findings: Findings) -> list[Snippet]:
+    """A command if the data came from a file, and Python for whatever no flag can say."""
+    if not findings.source:
+        return [Snippet("In Python, with the same X and y:", _python_fit(goal, findings))]
+    lead = "In the folder that holds the data, run:"
+    if not _has_flags(goal):
+        call = _call('load("model").retune', _goal_arguments(goal))
+        return [
+            Snippet(lead, _command(findings, {})),
+            Snippet("Then, in Python:", f"{_imports('load', goal)}\nclassifier = {call}"),
+        ]
+    flags, steps = {"objective": goal.kind, "require": goal.rules}, []
+    if isinstance(goal.objective, QuadraticKappa):
+        flags["order"] = _csv([goal.objective.order])
+    if isinstance(goal.objective, Cost):
+        names = goal.objective.classes or goal.classes
+        rows = [(name, *costs) for name, costs in zip(names, goal.objective.matrix, strict=True)]
+        steps.append(
+            Snippet(f"Save the costs as {_COSTS_FILE}:", _csv([("true class", *names), *rows]))
+        )
+        flags["costs"] = _COSTS_FILE
+    return [*steps, Snippet(lead, _command(findings, flags))]
+
+
+def _command(findings: Findings, aim: dict[str, Any]) -> str:
+    columns = dict(findings.source)
+    data, reading = columns.pop("data") or ".", columns.pop("reading")
+    words = ["steadfit", "fit", f"./{data}" if data.startswith("-") and data != "-" else data]
+    for name, value in (columns | aim | findings.settings | reading).items():
+        words += _flag(name.replace("_", "-"), value)
+    return shlex.join(words)
+
+
+def _flag(name: str, value: Any) -> Iterator[str]:
+    """Spell one option for the command line.
+
+    Examples:
+        >>> [*_flag("ignore", ["a", "-b"]), *_flag("header", False), *_flag("id", None)]
+        ['--ignore', 'a', '--ignore=-b', '--no-header']
+    """
+    if isinstance(value, bool):
+        yield f"--{name}" if value else f"--no-{name}"
+    elif value is not None:
+        for text in map(str, value if isinstance(value, list | tuple) else [value]):
+            yield from [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().removesuffix("\n")
+
+
+def _has_flags(goal: Goal) -> bool:
+    plain = goal.kind != "function" and not isinstance(goal.objective, HeadTailRecall)
+    return plain and all(map(_reads_back, goal.require))
+
+
+def _reads_back(rule: Requirement) -> bool:
+    """Tell whether a rule's text means that rule, which is not so for a list of classes."""
+    try:
+        return Requirement.parse(str(rule)) == rule
+    except InputError:
+        return False
+
+
+def _python_fit(goal: Goal, findings: Findings) -> str:
+    settings = {
+        "random_state" if name == "seed" else name: repr(value)
+        for name, value in findings.settings.items()
+        if value is not None
+    }
+    imports = _imports("SteadfitClassifier", goal)
+    if isinstance(findings.settings["threat"], dict):
+        imports += "from steadfit.attacks import Threat\n"
+        settings["threat"] = f"Threat.from_dict({settings['threat']})"
+    call = _call("SteadfitClassifier", _goal_arguments(goal) | settings)
+    checked = ", checked=checked" if findings.n_checked else ""
+    return (
+        f"{imports}\nclassifier = {call}\n"
+        f"classifier.fit(X, y{checked})  # With the same sample_weight and groups, if any."
+    )
+
+
+def _goal_arguments(goal: Goal) -> dict[str, str]:
+    """As source text. A user's function stands there by its name."""
+    function = goal.name if goal.name.isidentifier() else "your_function"
+    arguments = {"objective": function if goal.kind == "function" else repr(goal.objective)}
+    rules = [str(rule) if _reads_back(rule) else rule for rule in goal.require]
+    return arguments | ({"require": repr(rules)} if rules else {})
+
+
+def _imports(entry: str, goal: Goal) -> str:
+    specs = {"Requirement" for rule in goal.require if not _reads_back(rule)}
+    if isinstance(goal.objective, Cost | HeadTailRecall | QuadraticKappa):
+        specs.add(type(goal.objective).__name__)
+    objects = f"from steadfit.objectives import {', '.join(sorted(specs))}\n" if specs else ""
+    return f"from steadfit import {entry}\n{objects}"
+
+
+def _call(function: str, arguments: dict[str, str]) -> str:
+    lines = "".join(f"    {name}={value},\n" for name, value in arguments.items())
+    return f"{function}(\n{lines})"
