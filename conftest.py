@@ -19,10 +19,7 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture
 def tiny_effort(monkeypatch):
     """Shrink effort="quick" further, for tests of plumbing that fit many times."""
-    from dataclasses import replace
+    from steadfit._learners.effort import EFFORTS
 
-    from steadfit.pipeline._effort import EFFORTS
-
-    monkeypatch.setitem(
-        EFFORTS, "quick", replace(EFFORTS["quick"], tree_rate=0.6, width=16, steps=6)
-    )
+    tiny = EFFORTS["quick"]._replace(tree_rate=0.6, width=16, steps=6)
+    monkeypatch.setitem(EFFORTS, "quick", tiny)

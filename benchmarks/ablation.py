@@ -15,25 +15,25 @@ from torch.nn.functional import one_hot
 from benchmarks.harness import Record, Run, print_table
 from benchmarks.tables._answer import Answer, score
 from benchmarks.tables._problems import Problem, load_table, make_problem, table_names
-from steadfit.noise.internal import is_noisy
+from steadfit._data.dataset import make_dataset
+from steadfit._learners import DEFAULT_LEARNERS
+from steadfit._learners.effort import EFFORTS
+from steadfit._learners.fold import Inputs
+from steadfit._learners.learner import Learner
+from steadfit._learners.networks import fit_co_taught_networks, fit_networks
+from steadfit._notes import collecting_notes
+from steadfit._pipeline.stacking import CrossFit
+from steadfit.noise.internal import floored_log_probs
 from steadfit.objectives.internal import bind_goal
-from steadfit.pipeline._blend_mode import CrossFit
-from steadfit.pipeline._decide import decide
-from steadfit.pipeline._fit_networks import RADIUS, co_teach, fit_corrected_networks
-from steadfit.pipeline._recipe import Recipe
-from steadfit.pipeline._task import prepare
-from steadfit.pipeline._trainers import FIRST_ROUND, SECOND_ROUND, Trainer
-from steadfit.predictor._blend import learner_logits
-from steadfit.predictor._learner import Inputs
-from steadfit.sharpness import Sharpness
 
 LABELLINGS = ("uniform", "pair")
 _RIVALS = {
-    "SAM": partial(fit_corrected_networks, sharpness=Sharpness(rho=RADIUS)),
-    "BiSAM": partial(fit_corrected_networks, sharpness=Sharpness(rho=RADIUS, ascent="log")),
-    "co-teaching": partial(co_teach, sharpness=None),
+    "SAM": partial(fit_networks, ascent="sam"),
+    "BiSAM": partial(fit_networks, ascent="bisam"),
+    "co-teaching": partial(fit_co_taught_networks, ascent=None),
 }
 _NETWORKS = "corrected-networks"
+_SECOND_ROUND = tuple(each.name for each in DEFAULT_LEARNERS if each.corrected)
 _FIGURES = {
     "balanced": "balanced accuracy",
     "worst": "worst-class recall",
@@ -54,8 +54,8 @@ VARIANTS = {
     "without the trees": Variant(("trees", "corrected-trees")),
     "without the kernel": Variant(("kernel",)),
     "without the networks": Variant((_NETWORKS,)),
-    "without the second round": Variant(tuple(SECOND_ROUND)),
-    "without the noise model": Variant(tuple(SECOND_ROUND), noise_model=False),
+    "without the second round": Variant(_SECOND_ROUND),
+    "without the noise model": Variant(_SECOND_ROUND, noise_model=False),
     "with the rule tuned on the given labels": Variant(corrected_rule=False),
     "with SAM in the networks": Variant((_NETWORKS,), "SAM"),
     "with BiSAM in the networks": Variant((_NETWORKS,), "BiSAM"),
@@ -76,34 +76,40 @@ def main(run: Run) -> list[Record]:
     return records
 
 
+@collecting_notes()
 def _compare(problem: Problem, seed: int) -> Record:
-    task = prepare(problem.train, problem.given, Recipe(seed=seed))
-    folds = CrossFit(task)
-    folds.train(FIRST_ROUND, "Training")
-    noise = folds.blend(folds.logits)[1]
-    if is_noisy(noise.transition, noise.prior):
-        rivals = {name: Trainer(fit, alone=True) for name, fit in _RIVALS.items()}
-        folds.train({**SECOND_ROUND, **rivals}, "Training again", noise)
-    encoded = task.features.transform(problem.test)
-    inputs = Inputs(encoded, folds.scaling.dense(encoded))
-    logits = [
-        {name: learner_logits(learners[name], inputs) for name in folds.logits}
-        for learners in folds.learners
+    dataset = make_dataset(problem.train, problem.given)
+    folds = CrossFit(dataset, EFFORTS["standard"], seed)
+    folds.train(DEFAULT_LEARNERS)
+    noise = folds.stack(None).held.noise
+    if noise.matters:
+        rivals = [Learner(name, fit, corrected=True, serial=True) for name, fit in _RIVALS.items()]
+        folds.train([*DEFAULT_LEARNERS, *rivals], noise)
+    encoded = dataset.features.transform(problem.test)
+    inputs = Inputs(problem.test, encoded, folds.scaling.dense(encoded))
+    logits = {
+        name: torch.stack([each.chunked_logits(inputs) for each in fitted])
+        for name, fitted in folds.fitted.items()
+    }
+    no_noise = torch.eye(len(dataset.classes)).double()
+    goals = [
+        bind_goal(name, (), dataset.classes, dataset.labels.counts)
+        for name in ("balanced_accuracy", "min_recall")
     ]
-    no_noise = replace(noise, transition=torch.eye(len(task.classes)).double())
-    for_worst = bind_goal("min_recall", (), task.classes, task.given.bincount())
 
     def measure(variant: Variant) -> Record:
         left_out = {*variant.without, *_RIVALS} - {variant.added}
         names = [name for name in folds.logits if name not in left_out]
-        model, estimate, held = folds.blend(names, noise if variant.noise_model else no_noise)
+        transition = noise.transition if variant.noise_model else no_noise
+        model, held, inference = folds.stack(transition, noise.source, names)
         if not variant.corrected_rule:
-            given = one_hot(held.given).double()
-            held = replace(held, posterior=given, prior=given.mean(0))
-        p = sum(model.combine(torch.stack([fold[name] for name in names])) for fold in logits)
+            given = one_hot(held.labels.given).double()
+            held = replace(held, posterior=given, noise=replace(held.noise, prior=given.mean(0)))
+        by_fold = floored_log_probs(torch.stack([logits[name] for name in names], 1))
+        p = torch.stack([model.combiner.log_true(each).exp() for each in by_fold]).mean(0)
         balanced, worst = (
-            score(Answer(decide(goal, held).predict(p).numpy(), estimate.p_wrong.numpy()), problem)
-            for goal in (task.goal, for_worst)
+            score(Answer(held.tune(goal).predict(p).numpy(), inference.p_wrong.numpy()), problem)
+            for goal in goals
         )
         return balanced | {"worst": worst["worst"]}
 

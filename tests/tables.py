@@ -5,6 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from steadfit._data.dataset import make_dataset
+from steadfit._learners.effort import EFFORTS
+from steadfit._notes import collecting_notes
+
 
 class Table(NamedTuple):
     features: pd.DataFrame
@@ -45,3 +49,17 @@ def mixed_table(n_rows, flipped=0.0, seed=0):
         for each in (flip(labels, flipped, seed + 300), labels)
     )
     return Table(features, given, true)
+
+
+def small_networks(patch, width, steps, **others):
+    """Shrink network mode at effort="quick"."""
+    sizes = {"network_width": width, "network_steps": steps, "attack_steps": 2} | others
+    patch.setitem(EFFORTS, "quick", EFFORTS["quick"]._replace(**sizes))
+
+
+def dataset_of(features, labels, **options):
+    frame = (
+        features if isinstance(features, pd.DataFrame) else pd.DataFrame(features).add_prefix("x")
+    )
+    with collecting_notes():
+        return make_dataset(frame, labels, **options)

@@ -24,7 +24,7 @@ DIAGONAL = "diagonal network"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Config:
     n_features: int
     sample_sizes: tuple[int, ...]
     n_test: int
@@ -46,7 +46,7 @@ class Task(NamedTuple):
 
 
 def draw_task(
-    recipe: Recipe, teacher: str, data: str, n_rows: int, seed: int, threat_norm: float
+    recipe: Config, teacher: str, data: str, n_rows: int, seed: int, threat_norm: float
 ) -> Task:
     generator = torch.Generator().manual_seed(seed)
     teacher_entries = recipe.teacher_entries if teacher == "sparse" else None
@@ -81,7 +81,7 @@ def _signed_rows(
 
 
 def train(
-    method: str, tasks: list[Task], shares: tuple[float, ...], threat_norm: float, recipe: Recipe
+    method: str, tasks: list[Task], shares: tuple[float, ...], threat_norm: float, recipe: Config
 ) -> Tensor:
     """Train a model for each task and share of its limit; give weights (tasks, shares, features).
 
@@ -123,7 +123,7 @@ def train(
     return torch.stack(weights).detach().view(*radii.shape, -1)
 
 
-def _steppers(weight: Tensor, norm: float, reach: float, recipe: Recipe) -> list:
+def _steppers(weight: Tensor, norm: float, reach: float, recipe: Config) -> list:
     """Give the optimiser of one model, followed by its scheduler if it has one."""
     if recipe.published_steps:  # A rate of 1 / (reach^2 loss) on the loss is this on its log.
         rate = reach**-2 / (len(weight) if norm == math.inf else 1)

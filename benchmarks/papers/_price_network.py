@@ -18,7 +18,7 @@ from steadfit.geometry import SteepestDescent
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Config:
     width: int
     clean_steps: int  # Taken first. Attacked from the start, a narrow network can shrink to zero.
     steps: int
@@ -28,9 +28,9 @@ class Recipe:
     rate_factors: tuple[float, ...]
 
 
-SMOKE = Recipe(16, 30, 10, 1, 50, (0.1,), (1, 3))
-SMALL = Recipe(64, 60, 200, 3, 500, (0, 0.2, 0.3), (0.1, 0.2, 0.5, 1, 2, 5))
-FULL = Recipe(784, 0, 4000, 10, 2060, (0, 0.2, 0.3), (0.01, 0.03, 0.1, 0.3, 1))
+SMOKE = Config(16, 30, 10, 1, 50, (0.1,), (1, 3))
+SMALL = Config(64, 60, 200, 3, 500, (0, 0.2, 0.3), (0.1, 0.2, 0.5, 1, 2, 5))
+FULL = Config(784, 0, 4000, 10, 2060, (0, 0.2, 0.3), (0.01, 0.03, 0.1, 0.3, 1))
 N_TRAIN, N_VALIDATION = 100, 200
 
 OPTIMIZERS = {  # Each with the rate that `rate_factors` multiply.
@@ -53,7 +53,7 @@ def exponential_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 def fit_and_attack(
     data: images.Images,
-    recipe: Recipe,
+    recipe: Config,
     *,
     optimizer: str,
     rate: float,

@@ -55,7 +55,7 @@ def two_convolutions() -> nn.Sequential:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Config:
     load: Callable[[Run], images.Images]
     network: Callable[[], nn.Sequential]
     epochs: int
@@ -71,8 +71,8 @@ _ADAMW = {
     "optimizer": partial(torch.optim.AdamW, lr=3e-3, fused=True),
     "scheduler": CosineAnnealingLR,
 }
-SMALL = Recipe(fashion_mnist, two_convolutions, epochs=15, training=_ADAMW | {"augment": "image"})
-SMOKE = Recipe(
+SMALL = Config(fashion_mnist, two_convolutions, epochs=15, training=_ADAMW | {"augment": "image"})
+SMOKE = Config(
     lambda _run: images.digits(),
     partial(mlp, 64, N_CLASSES, hidden=[128]),
     epochs=12,
@@ -83,7 +83,7 @@ SMOKE = Recipe(
     imbalance=10,
     validation_rows=25,
 )
-FULL = Recipe(
+FULL = Config(
     images.cifar10,
     partial(wide_resnet, N_CLASSES),
     epochs=2**20 // math.ceil(3720 / 64),
@@ -120,7 +120,7 @@ def long_tail(most: int, imbalance: int) -> list[int]:
     return [int(most * imbalance ** (-k / (N_CLASSES - 1)) + 1e-9) for k in range(N_CLASSES)]
 
 
-def draw(source: images.Images, recipe: Recipe, setting: Setting, seed: int) -> Problem:
+def draw(source: images.Images, recipe: Config, setting: Setting, seed: int) -> Problem:
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(source.y_train), generator=generator)
     labelled, unlabelled = (long_tail(n * recipe.most_labels, recipe.imbalance) for n in (1, 2))

@@ -13,11 +13,11 @@ from matplotlib.figure import Figure
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
 from benchmarks.papers import _price_linear as linear
 from benchmarks.papers import _price_network as network
-from benchmarks.papers._price_linear import DIAGONAL, WEIGHT_NORMS, Recipe
+from benchmarks.papers._price_linear import DIAGONAL, WEIGHT_NORMS, Config
 
-SMOKE = Recipe(48, (16, 24), 512, 3, 4, steps=40, diagonal_steps=150)
-SMALL = Recipe(128, (32, 64, 128, 256), 4096, 4, 4, steps=1500, diagonal_steps=10_000)
-FULL = Recipe(512, (64, 128, 256, 512, 1024), 512**2, 23, 4, 200_000, 200_000, published_steps=True)
+SMOKE = Config(48, (16, 24), 512, 3, 4, steps=40, diagonal_steps=150)
+SMALL = Config(128, (32, 64, 128, 256), 4096, 4, 4, steps=1500, diagonal_steps=10_000)
+FULL = Config(512, (64, 128, 256, 512, 1024), 512**2, 23, 4, 200_000, 200_000, published_steps=True)
 
 KINDS = list(product(["sparse", "dense"], ["dense", "sparse"]))  # (teacher, data)
 SHARES = (0.0, 0.25, 0.5)  # Radii, as shares of the largest at which the rows can be fitted.
@@ -39,7 +39,7 @@ def main(run: Run) -> None:
 
 def measure(
     run: Run,
-    recipe: Recipe,
+    recipe: Config,
     method: str,
     n_rows: int,
     *,
@@ -62,7 +62,7 @@ def measure(
     }
 
 
-def grid(run: Run, recipe: Recipe) -> None:
+def grid(run: Run, recipe: Config) -> None:
     sizes = recipe.sample_sizes
     results = {(method, n): measure(run, recipe, method, n) for n in sizes for method in METHODS}
 
@@ -95,7 +95,7 @@ def grid(run: Run, recipe: Recipe) -> None:
     plot_trade_off(middle).savefig(run.out / "price-trade-off.png", dpi=75)
 
 
-def limits(run: Run, recipe: Recipe) -> None:
+def limits(run: Run, recipe: Config) -> None:
     n_rows = recipe.sample_sizes[1]
     results = [measure(run, recipe, method, n_rows, exact=True)["test"] for method in WEIGHT_NORMS]
     print_table(
@@ -108,7 +108,7 @@ def limits(run: Run, recipe: Recipe) -> None:
     )
 
 
-def threats(run: Run, recipe: Recipe) -> None:
+def threats(run: Run, recipe: Config) -> None:
     n_rows, kinds = recipe.sample_sizes[1], [("sparse", "dense"), ("dense", "dense")]
     rows = []
     for threat in THREATS:

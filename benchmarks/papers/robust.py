@@ -18,10 +18,10 @@ from benchmarks.harness import Record, Run, mean_and_spread, print_table
 from benchmarks.images import mnist
 from benchmarks.tables._problems import load_table, make_problem
 from steadfit import SteadfitClassifier
+from steadfit._network import _network_mode, geometries
+from steadfit._pipeline.evaluate import evaluate_threat
 from steadfit.attacks import Threat
 from steadfit.objectives import balanced_accuracy, confusion_matrix
-from steadfit.pipeline import _geometries, _network_mode
-from steadfit.pipeline._evaluate import evaluate_threat
 
 SETS = ("cardiotocography", "thyroid", "segment", "mnist", "sparse")
 METHODS = ("fit --threat", "AdamW", "plain")
@@ -75,7 +75,7 @@ def sharing_work() -> Iterator[None]:
 
     with (
         once(_network_mode, "learn_blend", lambda task: None),
-        once(_geometries, "_train", lambda course, threat, geometry: geometry),
+        once(geometries, "_train", lambda course, threat, geometry: geometry),
     ):
         yield
 
@@ -88,22 +88,22 @@ def fit(run: Run, data: Problem, method: str, seed: int) -> SteadfitClassifier:
         effort="standard" if run.full else "quick",
         random_state=seed,
     )
-    everyone = _geometries.geometries(data.threat)
+    everyone = geometries.geometries(data.threat)
     entrants = {name: everyone[name] for name in ADAMW} if method == "AdamW" else everyone
-    with patch.object(_geometries, "geometries", lambda _: entrants):
+    with patch.object(geometries, "geometries", lambda _: entrants):
         return classifier.fit(data.train, data.labels)
 
 
 def measure(fitted: Callable[[str], SteadfitClassifier], data: Problem, method: str) -> Record:
     start, classifier = time.process_time(), fitted(method)
-    seconds, model = time.process_time() - start, classifier._fitted
+    seconds, model = time.process_time() - start, classifier._result
     labels = pd.Series(data.test_labels)
     robust = evaluate_threat(model, data.test, labels, data.threat, multiples=(1.0,))[0]
-    contest = model.findings.robust and model.findings.robust.contest
+    selection = model.performance.robust and model.performance.robust.selection
     return {
         "clean": 100 * classifier.score(data.test, labels),
         "robust": 100 * robust.assessment.score.value,
-        "validation": contest and contest.scores,
+        "validation": selection and selection.scores,
         "seconds": seconds,
     }
 
@@ -115,11 +115,11 @@ def attack_by_art(classifier: SteadfitClassifier, data: Problem) -> Record:
         from art.attacks.evasion import ProjectedGradientDescent
         from art.estimators.classification import PyTorchClassifier
 
-    predictor = classifier._fitted.predictor
+    predictor = classifier._result.predictor
     columns, scale = predictor.features.columns, predictor.model.standardiser
     inputs, n_classes = data.test[columns].to_numpy(np.float32), len(predictor.classes)
     victim = PyTorchClassifier(
-        predictor.model.network.rescaled(1, predictor.rule.offsets),
+        predictor.model.network.rescaled(1, predictor.decision_rule.offsets),
         nn.CrossEntropyLoss(),
         input_shape=inputs.shape[1:],
         nb_classes=n_classes,

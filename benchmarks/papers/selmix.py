@@ -19,8 +19,8 @@ from benchmarks.papers._selmix_data import (
     N_CLASSES,
     SMALL,
     SMOKE,
+    Config,
     Problem,
-    Recipe,
     Setting,
     draw,
 )
@@ -63,7 +63,7 @@ class Trial:
     """
 
     problem: Problem
-    recipe: Recipe
+    recipe: Config
     seed: int
     starts: dict[int, nn.Sequential]
 
@@ -151,7 +151,7 @@ class Trial:
         return outputs(model, problem.test[0]).argmax(1)
 
 
-def methods(recipe: Recipe, setting: Setting) -> dict[str, Callable[[Trial], Tensor]]:
+def methods(recipe: Config, setting: Setting) -> dict[str, Callable[[Trial], Tensor]]:
     def selmix(*goal: Any, **options: Any) -> Callable[[Trial], Tensor]:
         return lambda trial: trial.selmix(*goal, **options)
 

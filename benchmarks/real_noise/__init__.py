@@ -52,7 +52,7 @@ class Contest:
         with warnings.catch_warnings(action="ignore", category=SteadfitWarning):
             model.fit(problem.train.reset_index(drop=True), problem.given, checked=checked)
         half = round(CHECKED_SHARE * len(checked) / 2)
-        listed = suspect_table(model._fitted, top=half, sample=half)
+        listed = suspect_table(model._result, top=half, sample=half)
         return {
             "accuracy": self._accuracy(model.predict(problem.test)),
             "noise_rate": 100 * model.noise_rate_,

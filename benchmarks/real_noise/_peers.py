@@ -12,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from benchmarks.real_noise._problems import Problem
 from steadfit._data.features import fit_features
-from steadfit.predictor._scaling import Scaling
+from steadfit._learners.scaling import Scaling
 
 Matrix = np.ndarray | sparse.csr_matrix
 INVERSE_PENALTIES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)

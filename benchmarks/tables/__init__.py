@@ -60,12 +60,12 @@ def _run_steadfit(problem: Problem, seed: int, run: Run, n_checked: int = 0) -> 
         model.fit(problem.train, problem.given, checked=checked)
         probabilities = torch.tensor(model.predict_proba(problem.test))  # Both rules take these.
         predictions, for_worst = (
-            each._fitted.predictor.rule.predict(probabilities).numpy()
+            each._result.predictor.decision_rule.predict(probabilities).numpy()
             for each in (model, model.retune("min_recall"))
         )
     suspicion = model.label_issues_["p_wrong"].to_numpy()
     figures = score(Answer(predictions, suspicion, model.noise_rate_), problem)
-    shown = model._fitted.findings.assessments[0]
+    shown = model._result.performance.assessments[0]
     return figures | {
         "worst": score(Answer(for_worst), problem)["worst"],
         "worst_untuned": figures["worst"],

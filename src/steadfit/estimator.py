@@ -16,17 +16,17 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from steadfit._data.encoded import describe_problems
+from steadfit._devices import using_device
 from steadfit._errors import InputError, SteadfitWarning, listing
+from steadfit._pipeline.config import Config
+from steadfit._pipeline.evaluate import count_predictions
+from steadfit._pipeline.predictor import Prediction
+from steadfit._pipeline.result import FitResult
 from steadfit._progress import showing_progress
-from steadfit._report.save import save_model
 from steadfit._report.suspects import label_issues
+from steadfit._storage.model import load_model, save_model
+from steadfit._threads import using_threads
 from steadfit.objectives.internal import Objective, Require
-from steadfit.pipeline._evaluate import count_predictions
-from steadfit.pipeline._fit import fit, retune
-from steadfit.pipeline._fitted import Fitted, load_fitted
-from steadfit.pipeline._recipe import Recipe
-from steadfit.pipeline._threads import using_threads
-from steadfit.predictor._predictor import Prediction
 
 __all__ = ["SteadfitClassifier", "load"]
 
@@ -100,6 +100,8 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             groups: Rows of one group, such as a patient, are held out together.
             checked: The trusted label where someone has checked the row, and missing elsewhere.
         """
+        from steadfit._pipeline.fit import fit  # Prediction loads no training code.
+
         if y is None:
             raise InputError(
                 "SteadfitClassifier requires y to be passed, but the target y is None."
@@ -109,13 +111,13 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             frame = frame.drop(columns=str(checked.name))
         n_jobs, verbose, seed = (options.pop(key) for key in ("n_jobs", "verbose", "random_state"))
         seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
-        recipe = Recipe(seed=int(seed), **options)
+        config = Config(seed=int(seed), **options)
         with using_threads(n_jobs), showing_progress(verbose):
-            fitted = fit(
-                frame, _as_labels(y), recipe, weights=sample_weight, groups=groups, checked=checked
+            result = fit(
+                frame, _as_labels(y), config, weights=sample_weight, groups=groups, checked=checked
             )
-        _warn([*fitted.findings.cautions, *fitted.findings.warnings])
-        return self._adopt(fitted)
+        _warn([*result.summary.cautions, *result.performance.warnings])
+        return self._adopt(result)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that serves the objective best, for each row."""
@@ -130,7 +132,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         """The objective on the labelled rows of X, with y taken as it is. Higher is better."""
         indices = self._predict(X).indices
         counts = count_predictions(self.classes_, _as_labels(y), indices, sample_weight)
-        return float(self._fitted.predictor.goal.score(counts))
+        return float(self._result.predictor.goal.score(counts))
 
     def retune(
         self, objective: Objective | None = None, *, require: Require = None
@@ -139,48 +141,50 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
 
         What is not given stays as it is; `require=()` drops the rules.
         """
+        from steadfit._pipeline.fit import retune
+
         check_is_fitted(self)
-        goal = self._fitted.predictor.goal
+        goal = self._result.predictor.goal
         objective = goal.objective if objective is None else objective
         require = goal.require if require is None else require
         with using_threads(self.n_jobs):
-            fitted = retune(self._fitted, objective, require)
-        _warn(fitted.findings.warnings)
-        return clone(self).set_params(objective=objective, require=require)._adopt(fitted)
+            result = retune(self._result, objective, require)
+        _warn(result.performance.warnings)
+        return clone(self).set_params(objective=objective, require=require)._adopt(result)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model folder. An earlier model there is replaced; anything else is refused."""
         check_is_fitted(self)
-        save_model(self._fitted, Path(path))
+        save_model(self._result, Path(path))
 
     @property
     def label_issues_(self) -> pd.DataFrame:
         check_is_fitted(self)
-        if self._fitted.rows is None:
+        if self._result.rows is None:
             raise AttributeError("label_issues_ needs the folder's held_out.safetensors.")
-        return label_issues(self._fitted)
+        return label_issues(self._result)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _adopt(self, fitted: Fitted) -> Self:
-        findings, self._fitted = fitted.findings, fitted
-        self.classes_ = fitted.predictor.classes
-        self.noise_rate_ = math.nan if findings.noise_rate is None else findings.noise_rate
-        self.transition_matrix_ = np.array(findings.transition)
-        self.notes_ = [*findings.notes, *findings.cautions]
-        self.n_features_in_ = len(findings.input_columns)
-        if findings.input_columns != _positional_names(self.n_features_in_):
-            self.feature_names_in_ = np.array(findings.input_columns, dtype=object)
+    def _adopt(self, result: FitResult) -> Self:
+        self._result, columns = result, result.predictor.input_columns
+        self.classes_ = result.predictor.classes
+        self.noise_rate_ = math.nan if result.noise.rate is None else result.noise.rate
+        self.transition_matrix_ = result.noise.transition.numpy().copy()
+        self.notes_ = [*result.summary.notes, *result.summary.cautions]
+        self.n_features_in_ = len(columns)
+        if columns != _positional_names(self.n_features_in_):
+            self.feature_names_in_ = np.array(columns, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         return self
 
     def _predict(self, X: Any) -> Prediction:
         check_is_fitted(self)
-        frame, columns = _as_frame(X), self._fitted.findings.input_columns
+        frame, columns = _as_frame(X), self._result.predictor.input_columns
         named = list(frame.columns) != _positional_names(frame.shape[1])
         if not (named and hasattr(self, "feature_names_in_")):
             if frame.shape[1] != len(columns):
@@ -191,18 +195,17 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             if named or hasattr(self, "feature_names_in_"):
                 _warn(["Only one of X and the training data has column names; going by order."])
             frame = frame.set_axis(columns, axis=1)
-        with using_threads(self.n_jobs), torch.no_grad():
-            prediction = self._fitted.predictor.predict(frame)
+        with using_threads(self.n_jobs), using_device(self.device), torch.no_grad():
+            prediction = self._result.predictor.predict(frame)
         _warn(describe_problems(prediction.problems))
         return prediction
 
 
 def load(path: str | os.PathLike[str]) -> SteadfitClassifier:
     """Open a model folder as a fitted classifier. No code from the folder is run."""
-    fitted = load_fitted(Path(path))
-    goal, recipe = fitted.predictor.goal, Recipe.from_state(fitted.findings.settings)
-    options: dict[str, Any] = vars(recipe) | {"objective": goal.objective, "require": goal.require}
-    return SteadfitClassifier(random_state=options.pop("seed"), **options)._adopt(fitted)
+    result = load_model(Path(path))
+    options = dict(vars(result.summary.config))
+    return SteadfitClassifier(random_state=options.pop("seed"), **options)._adopt(result)
 
 
 def _positional_names(n_columns: int) -> list[str]:

@@ -4,11 +4,11 @@ import pytest
 
 from benchmarks.harness import Run
 from benchmarks.papers import robust
-from steadfit.pipeline import _course
+from tests.tables import small_networks
 
 
 def test_smoke_run_agrees_with_art(tmp_path, capsys, monkeypatch):
-    monkeypatch.setitem(_course._SIZES, "quick", _course.Sizes(32, 30, (0.2,), (1,), 1, 2))
+    small_networks(monkeypatch, 32, 30)
     robust.main(Run(tmp_path, tmp_path, smoke=True, seeds=1))
     lines = (tmp_path / "results.jsonl").read_text().split("\n")[1:]
     found = {each["key"]["method"]: each["figures"] for each in map(json.loads, lines)}

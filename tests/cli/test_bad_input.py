@@ -9,8 +9,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from steadfit.pipeline import _trainers
-
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
@@ -117,8 +115,7 @@ def test_a_damaged_or_newer_model_is_refused(cli, desk, damage, message):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_training_leaves_the_old_model(cli, desk, monkeypatch, number):
-    trainer = _trainers.Trainer(lambda _: signal.raise_signal(number), after=None)
-    monkeypatch.setitem(_trainers.FIRST_ROUND, "trees", trainer)
+    monkeypatch.setattr("lightgbm.train", lambda *_, **__: signal.raise_signal(number))
     before, handler = snapshot(desk), signal.signal(signal.SIGINT, signal.default_int_handler)
     result = cli("fit", "train.csv", "--target", "label")
     signal.signal(signal.SIGINT, handler)

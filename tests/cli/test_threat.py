@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from steadfit.cli import main
-from steadfit.pipeline import _course
+from tests.tables import small_networks
 
 
 def run(*arguments):
@@ -20,7 +20,7 @@ def run(*arguments):
 def fit(folder, name, *flags):
     flags = ("--target", "label", "--effort", "quick", "--noise", "0", *flags)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(_course._SIZES, "quick", _course.Sizes(16, 30, (0.2,), (1,), 1, 2))
+        small_networks(patch, 16, 30)
         code, out, err = run("fit", folder / "train.csv", "--out", folder / name, *flags)
     assert code == 0, err
     return out

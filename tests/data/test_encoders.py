@@ -15,7 +15,7 @@ from safetensors.torch import load_model, save_model
 from steadfit import InputError, SteadfitWarning
 from steadfit._data import encoder_spec, encoders
 from steadfit._data.encoders import frozen_encoder, load_encoder
-from steadfit._data.features import Features, fit_features
+from steadfit._data.features import fit_features
 from steadfit._data.table import read_table
 
 TEXTS = [
@@ -48,7 +48,7 @@ def local(features, tmp_path):
 
 def test_text_embeds_as_the_library_does_beside_ngrams_and_numbers(features):
     spec = features.encoders["text"]
-    encoded = Features.from_state(json.loads(json.dumps(features.to_state()))).transform(FRAME)
+    encoded = features.transform(FRAME)
     reference = frozen_encoder(spec.kind, spec.name, spec.revision).model.encode(TEXTS)
     np.testing.assert_allclose(encoded.embeddings[:4], reference, atol=1e-5)
     assert not encoded.embeddings[4].any()

@@ -1,6 +1,4 @@
-import copy
 import datetime as dt
-import json
 import pickle
 from decimal import Decimal
 
@@ -11,7 +9,7 @@ from scipy.sparse.linalg import norm
 
 from steadfit import InputError
 from steadfit._data.encoded import describe_problems
-from steadfit._data.features import Features, fit_features
+from steadfit._data.features import fit_features
 from steadfit._data.options import ReadOptions
 from steadfit._data.table import read_table
 from steadfit._data.target import label_notes, looks_continuous
@@ -213,27 +211,15 @@ def test_features_describe_their_output(mixed):
     assert len(features.transform(frame.iloc[:0])) == 0
 
 
-def test_a_row_encodes_the_same_alone_and_after_saving(mixed):
+def test_a_row_encodes_the_same_alone_and_after_pickling(mixed):
     frame, features = mixed
     expected = features.transform(frame).take(np.array([7, 2]))
-    restored = Features.from_state(json.loads(json.dumps(features.to_state())))
-    assert restored == features == pickle.loads(pickle.dumps(features))
+    restored = pickle.loads(pickle.dumps(features))
+    assert restored == features
     encoded = restored.transform(frame.iloc[[7, 2]])
     np.testing.assert_array_equal(encoded.numbers, expected.numbers)
     np.testing.assert_array_equal(encoded.codes, expected.codes)
     assert (encoded.ngrams != expected.ngrams).nnz == 0
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [{"kind": "code"}, {"name": 3}, {"name": "day"}, {"levels": ["a"]}, {"parts": 1}, {"new": 1}],
-)
-def test_a_damaged_state_is_refused(mixed, damage):
-    state = copy.deepcopy(mixed[1].to_state())
-    state["columns"][0] |= damage
-    for damaged in (state, None, {"columns": [1]}):
-        with pytest.raises(InputError, match="damaged"):
-            Features.from_state(damaged)
 
 
 def test_near_identical_labels_are_pointed_out():

@@ -10,11 +10,12 @@ from sklearn.metrics import average_precision_score
 
 from steadfit import InputError
 from steadfit.noise import corrected_confusion, estimate_noise, flip_labels
-from steadfit.noise._checked import checked_weights
-from steadfit.noise._estimate import NoiseModel
-from steadfit.noise._likelihood import _Misfit, blend_log_probs, joint_log_probs
-from steadfit.noise._recast import Recast
-from steadfit.noise._transition import forget_rates, forward_corrected_loss
+from steadfit.noise._combiner import Combiner, Relabeller
+from steadfit.noise._labels import Labels
+from steadfit.noise._likelihood import _Misfit, joint_log_probs
+from steadfit.noise._model import NoiseModel
+from steadfit.noise._tally import checked_weights
+from steadfit.noise._transition import as_transition, forget_rates, forward_corrected_loss
 
 
 def problem(rate, kind="symmetric", *, gap=3.5, prior=(0.6, 0.3, 0.1), rows=4000):
@@ -141,20 +142,26 @@ def test_the_likelihoods_gradient_equals_autograds():
     true, noisy, _, logits = problem(0.2, rows=200)
     checked, weights = torch.where(torch.arange(200) < 20, true, -1), torch.linspace(0.5, 2, 200)
     both = torch.stack([logits, logits.flip(0)])
-    evidence = NoiseModel(both, noisy.labels, noise=0.2, weights=weights, checked=checked).evidence
+    evidence = NoiseModel(both, Labels.of(noisy.labels, 3, checked, weights)).evidence
     free = [torch.rand(shape).double().requires_grad_() for shape in (2, 3, (3, 3))]
-    joint = joint_log_probs(evidence, blend_log_probs(evidence.log_probs, *free[:2]), free[2])
+    joint = joint_log_probs(evidence, Combiner(*free).log_true(evidence.log_probs), free[2])
     plain, quick = -evidence.weights @ joint.logsumexp(1), _Misfit.apply(evidence, *free)
     torch.testing.assert_close(quick, plain)
     torch.testing.assert_close(*(torch.autograd.grad(each, free) for each in (quick, plain)))
 
 
-def test_a_recast_averages_its_answers_over_the_labels_that_a_row_might_get():
-    recast = Recast(*(torch.randn(shape).double() for shape in (2, 3, 2, 3, (3, 3), (3, 3))))
+def test_a_relabeller_averages_its_answers_over_the_labels_that_a_row_might_get():
+    relabeller = Relabeller(
+        *(torch.randn(shape).double() for shape in (2, 3, 2, 3, (3, 3), (3, 3)))
+    )
     log_probs = torch.randn(2, 5, 3).double().log_softmax(-1)
-    answers = [recast.logits(log_probs, torch.full((5,), label)).softmax(1) for label in range(3)]
-    expected = torch.einsum("nl,lnc->nc", recast.log_given(log_probs).exp(), torch.stack(answers))
-    torch.testing.assert_close(recast.probabilities(log_probs), expected)
+    answers = [
+        relabeller.logits(log_probs, torch.full((5,), label)).softmax(1) for label in range(3)
+    ]
+    expected = torch.einsum(
+        "nl,lnc->nc", relabeller.log_given(log_probs).exp(), torch.stack(answers)
+    )
+    torch.testing.assert_close(relabeller.probabilities(log_probs), expected)
 
 
 def test_a_rare_class_borrows_its_rate_where_flips_are_even():
@@ -167,18 +174,17 @@ def test_a_rare_class_borrows_its_rate_where_flips_are_even():
 def test_a_useless_learner_gets_no_say():
     _, noisy, _, logits = problem(0.2)
     useless = 3 * torch.randn(logits.shape, generator=torch.Generator().manual_seed(5))
-    good, bad = NoiseModel(torch.stack([logits, useless]), noisy.labels, unmix=False).fit.blend
+    model = NoiseModel(torch.stack([logits, useless]), Labels.of(noisy.labels, 3))
+    good, bad = model.calibrate(model.identify()[0]).weights
     assert 0 <= bad < 0.05 * good
 
 
-def test_unseen_probabilities_ignore_their_own_labels():
+def test_cross_fitted_probabilities_ignore_their_own_labels():
     _, noisy, _, logits = problem(0.2, rows=900)
     folds = torch.arange(900) % 3
     spoilt = torch.where(folds == 0, 0, noisy.labels)
-    before, after = (
-        NoiseModel(logits, labels, noise=0.2).unseen_probabilities(folds)
-        for labels in (noisy.labels, spoilt)
-    )
+    models = (NoiseModel(logits[None], Labels.of(labels, 3)) for labels in (noisy.labels, spoilt))
+    before, after = (model.cross_fit(model.fit(as_transition(0.2, 3)), folds) for model in models)
     assert (before - after)[folds == 0].abs().mean() < 0.002
     assert (before - after)[folds != 0].abs().mean() > 0.02
 

@@ -1,5 +1,5 @@
-import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from steadfit import InputError
 from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requirement, quadratic_kappa
 from steadfit.objectives._bind import bind_goal
-from steadfit.objectives._goal import DESCRIPTIONS, Goal
+from steadfit.objectives._custom import UnsavedFunction
+from steadfit.objectives._goal import DESCRIPTIONS
 from steadfit.objectives._verdict import verdicts
 
 T = torch.tensor([[50, 6, 4], [8, 20, 2], [4, 3, 3]], dtype=torch.float64) / 100
@@ -118,11 +119,11 @@ def test_a_rule_on_an_absent_class_is_not_judged():
         QuadraticKappa([2, 3, 1]),
     ],
 )
-def test_a_goal_survives_json_and_gives_its_arguments_back(objective):
+def test_a_goal_survives_pickling_and_gives_its_arguments_back(objective):
     rules = ["coverage[*]>=0.05", Requirement("recall", [1, 2], 0.4)]
     goal = bound(objective, rules, [1, 2, 3]).without([2])
-    loaded = Goal.from_state(json.loads(json.dumps(goal.to_state())))
-    assert loaded == goal == pickle.loads(pickle.dumps(goal))
+    loaded = pickle.loads(pickle.dumps(goal))
+    assert loaded == goal
     assert loaded.score(T) == goal.score(T)
     assert bound(loaded.objective, loaded.require, [1, 2, 3]).without([2]) == goal
 
@@ -139,7 +140,7 @@ def test_a_function_is_scored_on_batches_and_only_its_name_is_saved(function, di
     goal = bound(function, "recall[a]>=0.5")
     assert goal.differentiable is differentiable
     assert goal.score(T.expand(2, 3, 3)).tolist() == pytest.approx([0.3, 0.3])
-    loaded = Goal.from_state(json.loads(json.dumps(goal.to_state())))
+    loaded = replace(goal, objective=UnsavedFunction(goal.name))
     assert (loaded.name, loaded.scorable) == ("<lambda>", False)
     assert loaded.margins(T) == goal.margins(T)
     with pytest.raises(InputError, match="code is never saved"):

@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy.stats import beta
 
+from steadfit._pipeline.assess import assess
 from steadfit.noise import corrected_confusion
+from steadfit.noise.internal import Tally
 from steadfit.objectives._bind import bind_goal
-from steadfit.pipeline._assess import assess
-from steadfit.pipeline._judge import Tally
 
 GOAL = bind_goal("balanced_accuracy", "recall[b]>=0.8", ["a", "b"], torch.tensor([100, 20]))
 

@@ -8,11 +8,10 @@ from PIL import Image
 
 from steadfit import SteadfitClassifier, load
 from steadfit._data.features import fit_features
-from steadfit.pipeline._effort import EFFORTS
-from steadfit.pipeline._fit_linear import fit_linear
-from steadfit.pipeline._lesson import Labelled, Lesson
-from steadfit.predictor._learner import Inputs
-from steadfit.predictor._scaling import Scaling
+from steadfit._learners.effort import EFFORTS
+from steadfit._learners.fold import Fold, Inputs, Subset
+from steadfit._learners.linear import fit_linear
+from steadfit._learners.scaling import Scaling
 
 TOPICS = ["card", "refund", "rate", "transfer", "password", "fee", "balance", "address", "fraud"]
 FILLER = "please can you help me with my the today why is it still not what about this"
@@ -106,13 +105,17 @@ def test_memory_grows_linearly_up_to_forty_thousand_short_texts():
     frame = write_texts(np.array(TOPICS)[labels], length=4)
     encoded = fit_features(frame, encoder="none").transform(frame)
     scaling = Scaling.fit(encoded)
-    rows = Labelled(Inputs(encoded, scaling.dense(encoded)), labels, torch.ones(len(labels)))
+    rows = Subset(
+        Inputs(pd.DataFrame(index=range(len(encoded))), encoded, scaling.dense(encoded)),
+        labels,
+        torch.ones(len(labels)),
+    )
 
     def peak(n_rows):
         train = rows.take(np.arange(n_rows))
         tracemalloc.start()
         try:
-            fit_linear(Lesson(train, train, 2, scaling, EFFORTS["quick"], seed=0))
+            fit_linear(Fold(train, train, np.arange(2), scaling, EFFORTS["quick"], seed=0))
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

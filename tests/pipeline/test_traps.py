@@ -4,35 +4,34 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import recall_score
 from torch.nn.functional import one_hot
 
 from steadfit import SteadfitClassifier, SteadfitWarning, load
+from steadfit._learners import DEFAULT_LEARNERS
+from steadfit._learners.effort import EFFORTS
+from steadfit._pipeline.assess import forecast
+from steadfit._pipeline.stacking import CrossFit
 from steadfit._report.words import noise_sentence
 from steadfit.noise import flip_labels
+from steadfit.noise.internal import stated_transition
 from steadfit.objectives import accuracy, confusion_matrix
-from steadfit.pipeline._assess import forecast
-from steadfit.pipeline._blend_mode import CrossFit
-from steadfit.pipeline._calibrate import calibrate
-from steadfit.pipeline._decide import unseen_predictions
-from steadfit.pipeline._judge import best_labels, tally
-from steadfit.pipeline._recipe import Recipe
-from steadfit.pipeline._task import prepare
-from steadfit.pipeline._trainers import FIRST_ROUND, SECOND_ROUND
-from tests.tables import blobs, flip
+from steadfit.objectives.internal import bind_goal
+from tests.tables import blobs, dataset_of, flip
 
 
-def task_for(features, labels, checked=None, **options):
-    frame = pd.DataFrame(features).add_prefix("x")
-    return prepare(frame, labels, Recipe(effort="quick", **options), checked=checked)
+def goal_for(dataset, objective="balanced_accuracy"):
+    return bind_goal(objective, (), dataset.classes, dataset.labels.counts)
 
 
-def held_out(task, logits, transition=None):
-    folds = torch.arange(len(logits)) % 3
-    return calibrate(task, torch.tensor(logits)[None], folds, transition=transition)[1]
+def held_out(dataset, logits, noise="auto"):
+    """Stack one made-up learner."""
+    folds = CrossFit(dataset, EFFORTS["quick"], 0)
+    folds.fold_of, folds.fitted = np.arange(len(logits)) % 3, {"made up": []}
+    folds.logits = {"made up": torch.tensor(logits)}
+    return folds.stack(stated_transition(noise, len(dataset.classes))).held
 
 
 @pytest.fixture(scope="module")
@@ -43,30 +42,31 @@ def noisy():
 
 def test_a_model_is_never_judged_with_its_own_posterior(noisy):
     features, true, given = noisy
-    task = task_for(features, given, noise=0.3)
+    dataset = dataset_of(features, given)
     blurred = features + 0.8 * np.random.default_rng(1).normal(size=features.shape)
-    weak = held_out(task, blurred)
-    strong = held_out(task, features, weak.transition)
+    weak = held_out(dataset, blurred, 0.3)
+    strong = held_out(dataset, features, 0.3)
     # A posterior that only echoes its maker would crown the weak model.
-    weak = replace(weak, posterior=one_hot(weak.unseen.argmax(1)).float())
+    weak = replace(weak, posterior=one_hot(weak.cross_fitted.argmax(1)).float())
     by_q = [
-        accuracy(confusion_matrix(weak.posterior, h.unseen.argmax(1), 3)) for h in (weak, strong)
+        accuracy(confusion_matrix(weak.posterior, h.cross_fitted.argmax(1), 3))
+        for h in (weak, strong)
     ]
     assert by_q[0] > by_q[1]
     judged = []
-    for predictions in (weak.unseen.argmax(1), strong.unseen.argmax(1)):
-        judged.append(accuracy(tally(weak, predictions, best_labels(weak)).confusion))
+    for predictions in (weak.cross_fitted.argmax(1), strong.cross_fitted.argmax(1)):
+        judged.append(accuracy(weak.tally(predictions, weak.best_labels).confusion))
         assert judged[-1] == pytest.approx((predictions.numpy() == true).mean(), abs=0.03)
     assert judged[0] < judged[1]
 
 
 def test_a_forecast_is_wider_than_the_sampling_error_and_higher_for_a_mean_of_folds():
     features, labels = blobs([1000, 1000], gap=1)
-    task = task_for(features, labels, noise=0)
-    held = held_out(task, features)
-    counted = tally(held, held.unseen.argmax(1), "given")
+    dataset = dataset_of(features, labels)
+    held = held_out(dataset, features, 0)
+    counted = held.tally(held.cross_fitted.argmax(1), "given")
     one, mean = (
-        forecast(task.goal, held, counted, "given", of_folds=x).score for x in (False, True)
+        forecast(goal_for(dataset), held, counted, "given", of_folds=x).score for x in (False, True)
     )
     error = math.sqrt(one.value * (1 - one.value) / 2000)
     assert one.high - one.low == pytest.approx(2 * 1.645 * math.sqrt(2) * error, rel=0.15)
@@ -76,29 +76,32 @@ def test_a_forecast_is_wider_than_the_sampling_error_and_higher_for_a_mean_of_fo
 
 def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):
     features, true, given = noisy
-    first = held_out(task_for(features, given), features)
+    first = held_out(dataset_of(features, given), features)
     looked_at = np.arange(4000) < 400
-    looked_at[first.unseen[range(4000), given].argsort()[:400]] = True
-    held = held_out(task_for(features, given, np.where(looked_at, true, np.nan)), features)
-    assert best_labels(held) == "checked"
-    predictions = held.unseen.argmax(1)
-    judged = accuracy(tally(held, predictions, "checked").confusion)
+    looked_at[first.cross_fitted[range(4000), given].argsort()[:400]] = True
+    held = held_out(
+        dataset_of(features, given, checked=np.where(looked_at, true, np.nan)), features
+    )
+    assert held.best_labels == "checked"
+    predictions = held.cross_fitted.argmax(1)
+    judged = accuracy(held.tally(predictions, "checked").confusion)
     assert judged == pytest.approx((predictions.numpy() == true).mean(), abs=0.025)
 
 
 def test_only_the_matrix_and_the_prior_cross_folds(tiny_effort):
     features, true = blobs([150, 100, 50])
     wide = np.c_[features, np.random.default_rng(0).normal(size=(300, 20))]
-    task = task_for(wide, flip(true, 0.2), noise=0.2)
-    honest, spoilt = CrossFit(task), CrossFit(task)
-    honest.effort = spoilt.effort = replace(honest.effort, sharp=True)
-    held = torch.tensor(honest.folds == 0)
-    spoilt.rows = replace(spoilt.rows, labels=torch.where(held, 0, spoilt.rows.labels))
+    dataset, effort = dataset_of(wide, flip(true, 0.2)), EFFORTS["quick"]._replace(sharp=True)
+    honest, spoilt = CrossFit(dataset, effort, 0), CrossFit(dataset, effort, 0)
+    held = torch.tensor(honest.fold_of == 0)
+    for fold in spoilt.folds:
+        for rows in (fold.train, fold.validation):
+            rows.labels[held[rows.rows]] = 0
     for folds in (honest, spoilt):
-        folds.train(FIRST_ROUND, "First round")
-    noise = honest.blend(honest.logits)[1]
+        folds.train(DEFAULT_LEARNERS)
+    noise = honest.stack(stated_transition(0.2, 3)).held.noise
     for folds in (honest, spoilt):
-        folds.train(SECOND_ROUND, "Second round", noise)
+        folds.train(DEFAULT_LEARNERS, noise)
     assert len(honest.logits) == 8
     for name, logits in honest.logits.items():
         assert torch.equal(logits[held], spoilt.logits[name][held])
@@ -107,24 +110,24 @@ def test_only_the_matrix_and_the_prior_cross_folds(tiny_effort):
 
 def test_a_fold_is_assessed_by_a_rule_that_never_saw_it(noisy):
     features, _, given = noisy
-    task = task_for(features, given, objective="min_recall")
-    held = held_out(task, features)
+    dataset = dataset_of(features, given)
+    held = held_out(dataset, features)
     fold = held.folds == 0
     spoilt = replace(
         held, posterior=torch.where(fold[:, None], held.posterior.roll(1, 1), held.posterior)
     )
-    before, after = (unseen_predictions(task.goal, each) for each in (held, spoilt))
+    before, after = (each.predict(goal_for(dataset, "min_recall")) for each in (held, spoilt))
     assert torch.equal(before[fold], after[fold])
     assert not torch.equal(before[~fold], after[~fold])
 
 
 def test_worst_recall_is_tuned_on_corrected_counts(noisy):
     features, true, given = noisy
-    task = task_for(features, given, objective="min_recall")
-    held = held_out(task, features)
-    on_raw_labels = replace(held, posterior=one_hot(held.given).float())
+    dataset = dataset_of(features, given)
+    held = held_out(dataset, features)
+    on_raw_labels = replace(held, posterior=one_hot(held.labels.given).float())
     corrected, raw = (
-        recall_score(true, unseen_predictions(task.goal, each), average=None).min()
+        recall_score(true, each.predict(goal_for(dataset, "min_recall")), average=None).min()
         for each in (held, on_raw_labels)
     )
     assert corrected > 0.9
@@ -138,7 +141,7 @@ def test_one_way_flips_are_found_by_the_whole_pipeline():
     model = SteadfitClassifier().fit(features, given)
     assert model.noise_rate_ == pytest.approx((given != true).mean(), abs=0.03)
     assert model.transition_matrix_[[0, 1, 2], [1, 2, 0]].min() > 0.12
-    findings = model._fitted.findings
+    findings = model._result.performance
     assert [each.labels for each in findings.assessments] == ["corrected", "given"]
     assert findings.assessments[0].score.value > 0.94 > 0.85 > findings.assessments[1].score.value
     assert findings.assessments[0].score.high is None
@@ -149,17 +152,17 @@ def test_overlap_leaves_the_rate_open_and_asks_for_checked_rows():
     model = SteadfitClassifier(effort="quick").fit(*blobs([400, 400], gap=0.5))
     assert math.isnan(model.noise_rate_)
     assert np.array_equal(model.transition_matrix_, np.eye(2))
-    assert "Checking a random sample" in noise_sentence(model._fitted.findings)
+    assert "Checking a random sample" in noise_sentence(model._result)
 
 
 def test_flips_under_overlap_are_allowed_for_but_not_stated(tmp_path):
     places = np.random.default_rng(0).uniform(0, 5, (6000, 8))
     true = (places[:, 0] + np.random.default_rng(1).normal(0, 0.8, 6000)).clip(0, 4).astype(int)
     model = SteadfitClassifier(effort="quick").fit(places[:3000], flip(true, 0.3)[:3000])
-    findings = model._fitted.findings
+    findings = model._result.performance
     assert math.isnan(model.noise_rate_)
     assert 1 - model.transition_matrix_.diagonal().mean() == pytest.approx(0.3, abs=0.1)
-    assert "allows for" in noise_sentence(findings)
+    assert "allows for" in noise_sentence(model._result)
     (shown,) = findings.assessments
     assert (shown.labels, shown.score.low) == ("given", None)
     model.save(tmp_path / "model")
@@ -167,7 +170,7 @@ def test_flips_under_overlap_are_allowed_for_but_not_stated(tmp_path):
     assert "There is no interval" in page
     assert "<p>90% interval" not in page
     assert (
-        load(tmp_path / "model").retune("macro_f1")._fitted.findings.assessments[0].score.low
+        load(tmp_path / "model").retune("macro_f1")._result.performance.assessments[0].score.low
         is None
     )
 
@@ -183,7 +186,7 @@ def test_a_few_checked_rows_undo_a_consistent_mistake(tmp_path):
         SteadfitClassifier(effort="quick").fit(features[train], given[train], checked=each)
         for each in (None, checked)
     )
-    assert helped._fitted.predictor.model.recast is not None
+    assert helped._result.predictor.model.combiner.relabeller is not None
     assert helped.score(features[test], true[test]) > plain.score(features[test], true[test]) + 0.05
     helped.save(tmp_path / "model")
     again = load(tmp_path / "model").predict_proba(features[test])
@@ -206,7 +209,7 @@ def test_labels_are_never_called_clean_and_suspects_are_still_ranked():
     labels[worst] = 1
     model = SteadfitClassifier(effort="quick").fit(features, labels)
     assert model.noise_rate_ < 0.02
-    assert "There may be more" in noise_sentence(model._fitted.findings)
+    assert "There may be more" in noise_sentence(model._result)
     assert worst in model.label_issues_.nlargest(3, "p_wrong").index
 
 
@@ -231,6 +234,6 @@ def test_chance_is_not_sold_as_a_good_model_of_noisy_labels(size, copies, seed, 
     model = SteadfitClassifier(effort="quick")
     model.fit(features.repeat(copies, 0), labels.repeat(copies))
     assert math.isnan(model.noise_rate_)
-    score = model._fitted.findings.assessments[0].score
+    score = model._result.performance.assessments[0].score
     assert score.low < 0.65
     assert copies == 1 or score.high - score.low > 0.1  # As wide as 120 rows make it, not 600.

@@ -18,16 +18,20 @@ import torch
 from PIL import Image
 from sklearn.metrics import confusion_matrix
 
-from steadfit._report import alternatives, plots
+from steadfit._data.options import ReadOptions
+from steadfit._learners.out_of_fold import OutOfFold
+from steadfit._network.attack import ModelSelection
+from steadfit._pipeline.assess import Performance, Robust
+from steadfit._pipeline.config import Config
+from steadfit._pipeline.excerpts import SUSPECTS_SHOWN, Excerpt
+from steadfit._pipeline.fit import retune
+from steadfit._pipeline.predictor import Predictor
+from steadfit._pipeline.result import FitResult, Origin, RowResults, Summary
+from steadfit._report import plots
 from steadfit._report.alternatives import compare_objectives
 from steadfit._report.page import render
-from steadfit.pipeline._attack import Contest, Robust
-from steadfit.pipeline._excerpts import SUSPECTS_SHOWN
-from steadfit.pipeline._fit import retune
-from steadfit.pipeline._fitted import Findings, Fitted, Rows
-from steadfit.pipeline._held_out import HeldOut
-from steadfit.pipeline._recipe import Recipe
-from steadfit.predictor._predictor import Predictor
+from steadfit.noise.internal import Labels, NoiseFit
+from steadfit.objectives.internal import UnsavedFunction
 
 SCRIPT = "<script>document.title='ran'</script>"
 AWKWARD = [SCRIPT, "$5_$10", "日本語のクラス", "🙂", '"><img src=x>', "{{ 7 * 7 }}", "w" * 300]
@@ -46,52 +50,30 @@ def synthetic(names, n_rows, *, flips=0.0, objective="balanced_accuracy", requir
     transition = (1 - flips) * identity + flips * identity.roll(1, 1)
     given = (true + (torch.rand(n_rows, generator=generator) < flips)) % n_classes
     posterior = torch.nn.functional.normalize(chances * transition.T[given], p=1)
-    p_wrong, unchecked = 1 - posterior[range(n_rows), given], torch.full((n_rows,), -1)
-    counts = given.bincount(minlength=n_classes)
-    held = HeldOut(
-        probabilities=chances,
-        unseen=chances,
-        posterior=posterior,
-        given=given,
-        checked=unchecked,
-        weights=torch.ones(n_rows, dtype=torch.float64),
-        folds=torch.arange(n_rows) % 3,
-        transition=transition,
-        prior=prior,
-        tiny=counts < 10,
-    )
+    p_wrong, labels = 1 - posterior[range(n_rows), given], Labels.of(given, n_classes)
+    noise = NoiseFit("estimated", transition, prior, flips)
+    stages = {"trees alone": (inputs + 0.6 * inputs.roll(1, 0)).argmax(1)}
+    folds = torch.arange(n_rows) % 3
+    held = OutOfFold(labels, folds, noise, chances, chances, posterior, stages=stages)
     jpeg = io.BytesIO()
     Image.new("RGB", (9, 9), "teal").save(jpeg, "JPEG")
-    excerpt = {"cells": {text[:40]: text}, "image": b64encode(jpeg.getvalue()).decode()}
+    excerpt = Excerpt({text[:40]: text}, b64encode(jpeg.getvalue()).decode())
     worst = p_wrong.argsort(descending=True, stable=True)[:SUSPECTS_SHOWN].tolist()
-    rows = Rows(
-        held_out=held,
-        stages={"trees alone": (inputs + 0.6 * inputs.roll(1, 0)).argmax(1)},
+    rows = RowResults(
         index=pd.RangeIndex(n_rows),
         ids=[f"{text[:40]}-{row}" for row in range(n_rows)],
-        given=given,
-        checked=unchecked,
+        labels=labels,
         suggested=posterior.argmax(1),
         p_wrong=p_wrong,
         excerpts=dict.fromkeys(worst, excerpt),
+        held=held,
     )
-    findings = Findings(
-        settings=Recipe().to_state(),
-        source={"data": f"{text[:40]}.csv", "target": text[:40], "reading": {}},
-        input_columns=[text],
-        counts=counts.tolist(),
-        n_checked=0,
-        noise_rate=flips,
-        transition=transition.tolist(),
-        prior=prior.tolist(),
-        assessments=[],
-        stages={},
-        notes=[f"A note on {text}"],
-        cautions=[f"A caution on {text}"],
-        warnings=[],
-    )
-    predictor = Predictor(np.array(names, dtype=object), None, None, None, None)
-    return retune(Fitted(predictor, findings, rows), objective, require)
+    origin = Origin(f"{text[:40]}.csv", text[:40], None, (), None, None, ReadOptions())
+    notes = [f"A note on {text}"], [f"A caution on {text}"]
+    summary = Summary(Config(), origin, labels.counts.tolist(), 0, *notes)
+    predictor = Predictor(np.array(names, dtype=object), [text], None, None, None, None)
+    unjudged = FitResult(predictor, noise, Performance([], {}, [], None), summary, rows)
+    return retune(unjudged, objective, require)
 
 
 def section(page, name):
@@ -100,8 +82,8 @@ def section(page, name):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup.replace("<wbr>", ""))).split())
 
 
-def page_of(fitted, **findings):
-    return render(replace(fitted, findings=replace(fitted.findings, **findings))).decode()
+def page_of(fitted, **figures):
+    return render(replace(fitted, performance=fitted.performance._replace(**figures))).decode()
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +113,7 @@ def pages(binary):
 
 
 def test_the_verdict_comes_first_with_its_interval_and_its_labels(noisy):
-    page, (corrected, given) = page_of(noisy), noisy.findings.assessments
+    page, (corrected, given) = page_of(noisy), noisy.performance.assessments
     verdict = section(page, "verdict")
     assert re.findall('<section id="(.*?)"', page)[0] == "verdict"
     value, low, high = corrected.score
@@ -146,8 +128,8 @@ def test_the_verdict_comes_first_with_its_interval_and_its_labels(noisy):
 
 
 def test_counts_agree_with_scikit_learn(clean):
-    held, page = clean.rows.held_out, page_of(clean)
-    counts = confusion_matrix(held.given, held.unseen.argmax(1))
+    held, page = clean.rows.held, page_of(clean)
+    counts = confusion_matrix(held.labels.given, held.cross_fitted.argmax(1))
     classes, matrix = section(page, "classes"), section(page, "confusion")
     for position, name in enumerate(["ant", "bee", "cow"]):
         hits, true, named = counts[position, position], counts.sum(1), counts.sum(0)
@@ -188,9 +170,9 @@ def test_rules_are_shown_as_met_or_missed(clean, pages):
 
 
 def test_the_verdict_has_the_figures_under_a_threat(clean, noisy):
-    attacked = replace(noisy.findings.assessments[0], labels="given")
-    contest = Contest("accuracy", {"a": 0.7, "b": 0.6})
-    robust = Robust("linf:0.1", "accuracy", attacked, exact=False, contest=contest)
+    attacked = replace(noisy.performance.assessments[0], labels="given")
+    contest = ModelSelection("accuracy", {"a": 0.7, "b": 0.6})
+    robust = Robust("linf:0.1", "accuracy", attacked, exact=False, selection=contest)
     verdict = section(page_of(clean, robust=robust), "verdict")
     assert f"Under the attack linf:0.1, accuracy is {attacked.score.value:.1%}" in verdict
     assert "upper bound" in verdict
@@ -199,13 +181,15 @@ def test_the_verdict_has_the_figures_under_a_threat(clean, noisy):
 
 
 def test_a_network_without_its_rows_claims_no_exact_counts(clean):
-    page = page_of(replace(clean, rows=None), settings=Recipe(mode="network").to_state())
+    page = page_of(
+        replace(clean, rows=None, summary=replace(clean.summary, config=Config(mode="network")))
+    )
     assert "Scores come from held-out rows" in page
     assert section(page, "classes").count("≈") == 6
 
 
 def test_an_unknown_noise_rate_gives_no_figure(noisy):
-    page = page_of(noisy, noise_rate=None)
+    page = page_of(replace(noisy, noise=replace(noisy.noise, source="uncertain", rate=None)))
     assert "Unknown" in section(page, "verdict")
     assert "cannot be told" in section(page, "labels")
     assert section(page, "labels").count("%") == 1  # What the model allows for, and no matrix.
@@ -224,9 +208,9 @@ def test_an_own_function_is_shown_before_and_after_loading(clean):
         return 40 * confusion[0, 0] - 7 * confusion[1, 0]
 
     fitted = retune(clean, profit, ())
-    goal, score = fitted.predictor.goal, fitted.findings.assessments[0].score.value
+    goal, score = fitted.predictor.goal, fitted.performance.assessments[0].score.value
     assert f"profit this model {score:.3g}" in section(page_of(fitted), "objectives")
-    loaded = replace(fitted.predictor, goal=goal.from_state(goal.to_state()))
+    loaded = replace(fitted.predictor, goal=replace(goal, objective=UnsavedFunction("profit")))
     assert f"profit {score:.3g}" in section(page_of(replace(fitted, predictor=loaded)), "verdict")
 
 
@@ -234,29 +218,29 @@ def test_an_own_function_is_shown_before_and_after_loading(clean):
 def test_another_objective_gives_what_retuning_gives(noisy, objective):
     comparison = compare_objectives(noisy)
     column = [measure.name for measure in comparison.measures].index(objective)
-    retuned = retune(noisy, objective, ()).findings.assessments[0].score.value
+    retuned = retune(noisy, objective, ()).performance.assessments[0].score.value
     assert comparison.others[objective][column] == pytest.approx(retuned)
     assert not comparison.shortened
 
 
 def test_large_data_are_sampled_without_shifting_the_class_shares(monkeypatch):
     fitted, seen = synthetic(["common", "rare"], 120_000, objective="g_mean"), []
-    cross_fit = alternatives.unseen_predictions
+    cross_fit = OutOfFold.predict
     monkeypatch.setattr(
-        alternatives,
-        "unseen_predictions",
-        lambda goal, held: seen.append(len(held.given)) or cross_fit(goal, held),
+        OutOfFold,
+        "predict",
+        lambda held, goal: seen.append(len(held.labels.given)) or cross_fit(held, goal),
     )
-    comparison, held = compare_objectives(fitted), fitted.rows.held_out
+    comparison, held = compare_objectives(fitted), fitted.rows.held
     column = [measure.name for measure in comparison.measures].index("accuracy")
-    accuracy = (held.unseen.argmax(1) == held.given).double().mean().item()
+    accuracy = (held.cross_fitted.argmax(1) == held.labels.given).double().mean().item()
     assert comparison.shortened
     assert max(seen) <= 30_000
     assert comparison.others["accuracy"][column] == pytest.approx(accuracy, abs=0.004)
 
 
 def test_a_thousand_classes_are_all_listed_in_a_page_that_can_be_mailed(monkeypatch):
-    monkeypatch.setattr("steadfit.pipeline._assess.interval", lambda f, counts: [f(counts)] * 3)
+    monkeypatch.setattr("steadfit._pipeline.assess.interval", lambda f, counts: [f(counts)] * 3)
     page = page_of(synthetic([f"c{number}" for number in range(1000)], 2000))
     assert "#1000 c999" in section(page, "classes")
     assert len(page) < 1_000_000

@@ -3,23 +3,24 @@
 import html
 import re
 import shlex
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import steadfit
+from steadfit._data.options import ReadOptions
+from steadfit._pipeline.config import Config
+from steadfit._pipeline.result import Origin, Summary
 from steadfit._report.reproduce import reproduction
 from steadfit.attacks import Threat
 from steadfit.cli import main
 from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requirement
 from steadfit.objectives._bind import bind_goal
-from steadfit.pipeline._recipe import Recipe
 
 CLASSES = ["it's", "a, b", "$HOME"]
 COSTS = Cost([[0, 1, 2.5], [3, 0, 1], [9, 1, 0]], classes=CLASSES[::-1])
-FILE = {"data": "-my data.csv", "target": "-y", "reading": {}}
+FILE = Origin("-my data.csv", "-y", None, (), None, None, ReadOptions())
 
 
 def hits(confusion):
@@ -28,8 +29,8 @@ def hits(confusion):
 
 def steps_for(objective, require=(), source=None, threat=None):
     goal = bind_goal(objective, require, CLASSES, [30, 20, 10])
-    settings = Recipe(noise=0.1, effort="quick", seed=7, threat=threat).to_state()
-    findings = SimpleNamespace(source=source or {}, settings=settings, n_checked=0)
+    config = Config(noise=0.1, effort="quick", seed=7, threat=threat)
+    findings = Summary(config, source, [30, 20, 10], 0, [], [])
     return goal, [step.code for step in reproduction(goal, findings)]
 
 
@@ -65,10 +66,10 @@ def test_costs_and_orders_reach_the_fit_as_they_were(objective, tmp_path, monkey
     asked, (_, (*costs, command)) = [], steps_for(objective, source=FILE)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("steadfit.cli._files.fit", stop)
-    write_data(FILE["data"])
+    write_data(FILE.data)
     (tmp_path / "costs.csv").write_text("".join(costs))
     main(shlex.split(command)[1:])
-    assert asked == [Recipe(objective=objective, noise=0.1, effort="quick", seed=7)]
+    assert asked == [Config(objective=objective, noise=0.1, effort="quick", seed=7)]
 
 
 @pytest.mark.parametrize("objective", ["mcc", COSTS, HeadTailRecall(["it's"]), hits])

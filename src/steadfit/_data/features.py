@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,6 @@ from steadfit._data.encoder_spec import (
 from steadfit._data.inference import IDENTIFIER, infer_column
 from steadfit._data.limits import check_columns
 from steadfit._data.ngrams import NGRAM_WIDTH, hash_ngrams
-from steadfit._data.state import read_state, write_state
 from steadfit._errors import InputError, listing, suggest
 
 if TYPE_CHECKING:
@@ -87,15 +86,6 @@ class Features:
     def ngram_width(self) -> int:
         """The number of columns of `Encoded.ngrams`, or 0."""
         return NGRAM_WIDTH * len(self.text_columns)
-
-    def to_state(self) -> dict[str, Any]:
-        """Everything, as data fit for JSON."""
-        return write_state(self.types, self.encoders, self.notes)
-
-    @classmethod
-    def from_state(cls, state: Any) -> "Features":
-        """Rebuild from `to_state`, raising `InputError` if the state is damaged."""
-        return cls(*read_state(state))
 
     def transform(
         self, frame: pd.DataFrame, tuned: "Mapping[str, Encoder] | None" = None

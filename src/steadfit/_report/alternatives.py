@@ -8,11 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from steadfit._learners.out_of_fold import OutOfFold
+from steadfit._pipeline.result import FitResult
 from steadfit.objectives.internal import Goal
-from steadfit.pipeline._decide import unseen_predictions
-from steadfit.pipeline._fitted import Fitted
-from steadfit.pipeline._held_out import HeldOut
-from steadfit.pipeline._judge import tally
 
 _CLOSED_FORM = ("balanced_accuracy", "accuracy")
 _SEARCHED = ("min_recall", "macro_f1")
@@ -20,7 +18,6 @@ _SEARCHED = ("min_recall", "macro_f1")
 _MOST_CLASSES_SEARCHED = 120
 _MOST_CELLS_IN_ALL_FOLDS = 50_000
 _MOST_CELLS, _MOST_ROWS, _LEAST_OF_A_CLASS = 800_000, 30_000, 10
-_ROW_TENSORS = ("probabilities", "unseen", "posterior", "given", "checked", "weights", "folds")
 
 
 class Comparison(NamedTuple):
@@ -39,10 +36,10 @@ class Comparison(NamedTuple):
     shortened: bool
 
 
-def compare_objectives(fitted: Fitted) -> Comparison:
+def compare_objectives(result: FitResult) -> Comparison:
     """Cross-fit a rule for each common objective, and judge it by the model's best labels."""
-    goal, best = fitted.predictor.goal, fitted.findings.assessments[0]
-    held = fitted.require_rows().held_out
+    goal, best = result.predictor.goal, result.performance.assessments[0]
+    held = result.require_rows().held
     common = {
         name: replace(goal, objective=name, require=()) for name in (*_CLOSED_FORM, *_SEARCHED)
     }
@@ -57,20 +54,22 @@ def compare_objectives(fitted: Fitted) -> Comparison:
     sample, others = _shortened(held, stands_for), {}
     for name in common if len(goal.classes) <= _MOST_CLASSES_SEARCHED else _CLOSED_FORM:
         if name != goal.kind or goal.require:
-            predictions = torch.zeros_like(held.given)
-            predictions[stands_for > 0] = unseen_predictions(common[name], sample)
-            others[name] = scores(tally(held, predictions, best.labels, stands_for).confusion)
+            predictions = torch.zeros_like(held.labels.given)
+            predictions[stands_for > 0] = sample.predict(common[name])
+            others[name] = scores(
+                held.weighted(stands_for).tally(predictions, best.labels).confusion
+            )
     own = scores(torch.tensor(best.confusion, dtype=torch.float64))
     return Comparison(measures, own, others, shortened=sample is not held)
 
 
-def _sample_weights(held: HeldOut) -> Tensor:
+def _sample_weights(held: OutOfFold) -> Tensor:
     """How many rows each row stands for, or 0. Rare labels and checked rows are kept longest."""
-    n_rows, n_classes = held.unseen.shape
+    n_rows, n_classes = held.cross_fitted.shape
     budget = min(_MOST_ROWS, _MOST_CELLS // n_classes)
     if n_rows <= budget:
         return torch.ones(n_rows, dtype=torch.float64)
-    strata = (2 * held.given + (held.checked >= 0)).numpy()
+    strata = (2 * held.labels.given + held.labels.is_checked).numpy()
     sizes, quota = np.bincount(strata), max(budget // n_classes, _LEAST_OF_A_CLASS)
     shuffled = pd.Series(strata).sample(frac=1, random_state=0)
     drawn = shuffled.groupby(shuffled).head(quota).index
@@ -79,9 +78,11 @@ def _sample_weights(held: HeldOut) -> Tensor:
     return torch.from_numpy(stands_for)
 
 
-def _shortened(held: HeldOut, stands_for: Tensor) -> HeldOut:
+def _shortened(held: OutOfFold, stands_for: Tensor) -> OutOfFold:
     """The sampled rows in two folds, or `held` itself if it is small."""
-    if held.unseen.numel() <= _MOST_CELLS_IN_ALL_FOLDS:
+    if held.cross_fitted.numel() <= _MOST_CELLS_IN_ALL_FOLDS:
         return held
-    whole = replace(held, weights=held.weights * stands_for, folds=held.folds % 2)
-    return replace(held, **{name: getattr(whole, name)[stands_for > 0] for name in _ROW_TENSORS})
+    rows, halved = stands_for > 0, replace(held.weighted(stands_for), folds=held.folds % 2)
+    names = "folds", "probabilities", "cross_fitted", "posterior"
+    by_row = {name: getattr(halved, name)[rows] for name in names}
+    return replace(halved, labels=halved.labels.take(rows), **by_row)

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steadfit._pipeline.assess import Figure
+from steadfit._pipeline.excerpts import SUSPECTS_SHOWN, Excerpt
+from steadfit._pipeline.result import FitResult
 from steadfit._report.suspects import ranked
-from steadfit.pipeline._assess import Figure
-from steadfit.pipeline._excerpts import SUSPECTS_SHOWN
-from steadfit.pipeline._fitted import Findings, Fitted
 
 _PAIRS_SHOWN = 8
 
@@ -82,32 +82,32 @@ class Stage(NamedTuple):
     reach: float
 
 
-def judged_rows(fitted: Fitted) -> int | None:
+def judged_rows(result: FitResult) -> int | None:
     """The number of held-out rows. For a network, only the row-level file knows it."""
-    if fitted.rows is not None:
-        return len(fitted.rows.held_out.given)
-    return sum(fitted.findings.counts) if fitted.findings.settings["mode"] == "blend" else None
+    if result.rows is not None:
+        return len(result.rows.held.labels.given)
+    return sum(result.summary.counts) if result.summary.config.mode == "blend" else None
 
 
-def prediction_table(fitted: Fitted) -> CountMatrix:
+def prediction_table(result: FitResult) -> CountMatrix:
     """The held-out rows by [true class, prediction], going by the best labels there are."""
-    findings, n_rows = fitted.findings, judged_rows(fitted)
-    rows = np.array(findings.assessments[0].confusion) * (n_rows or sum(findings.counts))
+    counts, n_rows = result.summary.counts, judged_rows(result)
+    rows = np.array(result.performance.assessments[0].confusion) * (n_rows or sum(counts))
     return CountMatrix(rows, exact=bool(n_rows and np.abs(rows - rows.round()).max() < 1e-6))
 
 
-def label_table(findings: Findings) -> CountMatrix:
+def label_table(result: FitResult) -> CountMatrix:
     """The labelled rows by [true class, given label], going by the noise model."""
-    joint = np.array(findings.prior)[:, None] * np.array(findings.transition)
-    return CountMatrix(joint * sum(findings.counts))
+    joint = (result.noise.prior[:, None] * result.noise.transition).numpy()
+    return CountMatrix(joint * sum(result.summary.counts))
 
 
-def class_results(fitted: Fitted, predictions: CountMatrix) -> list[ClassResult]:
+def class_results(result: FitResult, predictions: CountMatrix) -> list[ClassResult]:
     """Every class, in the order of the confusion matrix."""
-    findings, rows = fitted.findings, predictions.rows
-    best, tiny = findings.assessments[0], set(fitted.predictor.goal.ignored)
+    rows = predictions.rows
+    best, tiny = result.performance.assessments[0], set(result.predictor.goal.ignored)
     positions = range(len(rows))
-    columns = positions, findings.counts, best.recall, best.precision
+    columns = positions, result.summary.counts, best.recall, best.precision
     counts = rows.diagonal().tolist(), rows.sum(1).tolist(), rows.sum(0).tolist()
     small = [position in tiny for position in positions]
     return [ClassResult(*each) for each in zip(*columns, *counts, small, strict=True)]
@@ -119,28 +119,28 @@ def weakest_first(results: list[ClassResult]) -> list[ClassResult]:
     return sorted(recalls, key=recalls.__getitem__)
 
 
-def suspects(fitted: Fitted) -> list[Suspect]:
+def suspects(result: FitResult) -> list[Suspect]:
     """The top of suspects.csv; empty for a model without its row-level file."""
-    if (rows := fitted.rows) is None:
+    if (rows := result.rows) is None:
         return []
     return [
         Suspect(
             row=rows.index[position],
             id=rows.ids[position] if rows.ids else "",
-            given=int(rows.given[position]),
+            given=int(rows.labels.given[position]),
             suggested=int(rows.suggested[position]),
             p_wrong=float(rows.p_wrong[position]),
-            **rows.excerpts.get(position, {"cells": {}, "image": None}),
+            **rows.excerpts.get(position, Excerpt({}, None))._asdict(),
         )
         for position in ranked(rows)[:SUSPECTS_SHOWN].tolist()
     ]
 
 
-def stages(findings: Findings) -> list[Stage]:
+def stages(scores: dict[str, float]) -> list[Stage]:
     """Each stage of learning, against the first, which is the plain baseline."""
-    baseline = next(iter(findings.stages.values()))
-    largest = max(abs(score - baseline) for score in findings.stages.values()) or 1.0
+    baseline = next(iter(scores.values()))
+    largest = max(abs(score - baseline) for score in scores.values()) or 1.0
     return [
         Stage(name, score, score - baseline, (score - baseline) / largest)
-        for name, score in findings.stages.items()
+        for name, score in scores.items()
     ]

@@ -4,22 +4,23 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from steadfit._learners import DEFAULT_LEARNERS
+from steadfit._pipeline.result import FitResult
 from steadfit._report import numbers, words
 from steadfit._report.alternatives import compare_objectives
 from steadfit._report.inert import inert
 from steadfit._report.reproduce import reproduction
 from steadfit._version import __version__
-from steadfit.pipeline._fitted import Fitted
 
 _MOST_CLASSES_TABULATED = 15
 _LONGEST_NAME = 80
 
 
-def render(fitted: Fitted) -> bytes:
+def render(result: FitResult) -> bytes:
     """The page in UTF-8. The same fit gives the same bytes."""
-    findings, goal = fitted.findings, fitted.predictor.goal
-    predictions, labels = numbers.prediction_table(fitted), numbers.label_table(findings)
-    classes = numbers.class_results(fitted, predictions)
+    performance, goal = result.performance, result.predictor.goal
+    predictions, labels = numbers.prediction_table(result), numbers.label_table(result)
+    classes = numbers.class_results(result, predictions)
     weakest = numbers.weakest_first(classes)
     many = len(classes) > _MOST_CLASSES_TABULATED
     environment = Environment(
@@ -37,19 +38,22 @@ def render(fitted: Fitted) -> bytes:
     )
     page = environment.get_template("report.html").render(
         version=__version__,
-        findings=findings,
-        best=findings.assessments[0],
-        judged_rows=numbers.judged_rows(fitted),
-        has_rows=fitted.rows is not None,
+        result=result,
+        summary=result.summary,
+        performance=performance,
+        descriptions={f"{each.name} alone": each.description for each in DEFAULT_LEARNERS},
+        best=performance.assessments[0],
+        judged_rows=numbers.judged_rows(result),
+        has_rows=result.rows is not None,
         predictions=predictions,
         labels=labels,
         classes=classes,
         weakest=weakest,
         plots=_plots(predictions, labels, weakest) if many else {},
-        suspects=numbers.suspects(fitted),
-        stages=numbers.stages(findings),
-        comparison=compare_objectives(fitted) if fitted.rows else None,
-        steps=reproduction(goal, findings),
+        suspects=numbers.suspects(result),
+        stages=numbers.stages(performance.stages),
+        comparison=compare_objectives(result) if result.rows else None,
+        steps=reproduction(goal, result.summary),
     )
     return inert(page, keep="\t\n\r").encode()
 

@@ -6,10 +6,14 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from steadfit._errors import InputError
+from steadfit._pipeline.config import Config
+from steadfit._pipeline.result import Origin, Summary
+from steadfit.attacks import Threat
 from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requirement
 from steadfit.objectives.internal import Goal
-from steadfit.pipeline._fitted import Findings
 
 _COSTS_FILE = "costs.csv"
 
@@ -21,15 +25,15 @@ class Snippet(NamedTuple):
     code: str
 
 
-def reproduction(goal: Goal, findings: Findings) -> list[Snippet]:
+def reproduction(goal: Goal, summary: Summary) -> list[Snippet]:
     """A command if the data came from a file, and Python for whatever no flag can say."""
-    if not findings.source:
-        return [Snippet("In Python, with the same X and y:", _python_fit(goal, findings))]
+    if summary.origin is None:
+        return [Snippet("In Python, with the same X and y:", _python_fit(goal, summary))]
     lead = "In the folder that holds the data, run:"
     if not _has_flags(goal):
         call = _call('load("model").retune', _goal_arguments(goal))
         return [
-            Snippet(lead, _command(findings, {})),
+            Snippet(lead, _command(summary.origin, summary.config, {})),
             Snippet("Then, in Python:", f"{_imports('load', goal)}\nclassifier = {call}"),
         ]
     flags, steps = {"objective": goal.kind, "require": goal.rules}, []
@@ -42,16 +46,22 @@ def reproduction(goal: Goal, findings: Findings) -> list[Snippet]:
             Snippet(f"Save the costs as {_COSTS_FILE}:", _csv([("true class", *names), *rows]))
         )
         flags["costs"] = _COSTS_FILE
-    return [*steps, Snippet(lead, _command(findings, flags))]
+    return [*steps, Snippet(lead, _command(summary.origin, summary.config, flags))]
 
 
-def _command(findings: Findings, aim: dict[str, Any]) -> str:
-    columns = dict(findings.source)
-    data, reading = columns.pop("data") or ".", columns.pop("reading")
+def _command(origin: Origin, config: Config, aim: dict[str, Any]) -> str:
+    columns = dict(vars(origin))
+    data, reading = columns.pop("data") or ".", vars(columns.pop("reading"))
     words = ["steadfit", "fit", f"./{data}" if data.startswith("-") and data != "-" else data]
-    for name, value in (columns | aim | findings.settings | reading).items():
+    for name, value in (columns | aim | _settings(config) | reading).items():
         words += _flag(name.replace("_", "-"), value)
     return shlex.join(words)
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    plain = {name: getattr(config, name) for name in ("mode", "effort", "encoder", "seed")}
+    threat = config.threat.to_dict() if isinstance(config.threat, Threat) else config.threat
+    return plain | {"noise": np.asarray(config.noise).tolist(), "threat": threat}
 
 
 def _flag(name: str, value: Any) -> Iterator[str]:
@@ -87,18 +97,18 @@ def _reads_back(rule: Requirement) -> bool:
         return False
 
 
-def _python_fit(goal: Goal, findings: Findings) -> str:
+def _python_fit(goal: Goal, summary: Summary) -> str:
     settings = {
         "random_state" if name == "seed" else name: repr(value)
-        for name, value in findings.settings.items()
+        for name, value in _settings(summary.config).items()
         if value is not None
     }
     imports = _imports("SteadfitClassifier", goal)
-    if isinstance(findings.settings["threat"], dict):
+    if isinstance(summary.config.threat, Threat):
         imports += "from steadfit.attacks import Threat\n"
         settings["threat"] = f"Threat.from_dict({settings['threat']})"
     call = _call("SteadfitClassifier", _goal_arguments(goal) | settings)
-    checked = ", checked=checked" if findings.n_checked else ""
+    checked = ", checked=checked" if summary.n_checked else ""
     return (
         f"{imports}\nclassifier = {call}\n"
         f"classifier.fit(X, y{checked})  # With the same sample_weight and groups, if any."

@@ -1,9 +1,8 @@
 """The findings in plain sentences, shared by the terminal and the report."""
 
+from steadfit._pipeline.assess import Assessment, Figure, Robust, RuleResult
+from steadfit._pipeline.result import FitResult
 from steadfit.objectives.internal import DESCRIPTIONS, Goal
-from steadfit.pipeline._assess import Assessment, Figure, RuleResult
-from steadfit.pipeline._attack import Robust
-from steadfit.pipeline._fitted import Findings
 
 LABELS = {
     "checked": "against the labels that were checked",
@@ -13,9 +12,10 @@ LABELS = {
 _PLAIN_NUMBERS = ("cost", "function", "mcc", "quadratic_kappa")
 
 
-def number(value: float, goal: Goal | None = None) -> str:
+def number(value: float, goal: Goal | str | None = None) -> str:
     """Show a share as a percentage, and the score of a goal that is no share as it is."""
-    return f"{value:.3g}" if goal and goal.kind in _PLAIN_NUMBERS else f"{value:.1%}"
+    kind = goal.kind if isinstance(goal, Goal) else goal or "accuracy"
+    return f"{value:.1%}" if kind in DESCRIPTIONS and kind not in _PLAIN_NUMBERS else f"{value:.3g}"
 
 
 def span(figure: Figure | None, goal: Goal | None = None) -> str:
@@ -74,22 +74,24 @@ def rule_sentence(result: RuleResult) -> str:
     )
 
 
-def noise_sentence(findings: Findings) -> str:
+def noise_sentence(result: FitResult) -> str:
     """State the share of wrong labels, which is never called zero."""
-    rate, n_rows = findings.noise_rate, sum(findings.counts)
-    assumed = 1 - sum(share * findings.transition[c][c] for c, share in enumerate(findings.prior))
+    rate, n_rows = result.noise.rate, sum(result.summary.counts)
+    assumed = result.noise.flipped
     if rate is None:
-        hedge = f"The model allows for {assumed:.0%}; --noise 0 would trust them all. "
+        allowed = f"The model allows for {assumed:.0%}; --noise 0 would trust them all. "
         return (
             "The share of wrong labels cannot be told: the classes overlap too much, or the rows "
-            f"are too few. {hedge if assumed >= 0.01 else ''}Checking a random sample would "
+            f"are too few. {allowed if assumed >= 0.01 else ''}Checking a random sample would "
             "settle it (steadfit audit --sample 200)."
         )
-    if findings.settings["noise"] != "auto":
+    if result.noise.source == "stated":
         return f"You stated that {assumed:.0%} of the labels are wrong; {rate:.0%} look it."
     amount = f"About {rate:.0%} of the labels ({round(rate * n_rows):,} of {n_rows:,})"
-    if findings.assessments[0].labels == "checked":
-        return f"{amount} are wrong, going by the {findings.n_checked:,} rows that were checked."
+    if result.performance.assessments[0].labels == "checked":
+        return (
+            f"{amount} are wrong, going by the {result.summary.n_checked:,} rows that were checked."
+        )
     return (
         f"{amount if rate >= 0.01 else 'Under 1% of the labels'} look wrong. There may be more: "
         "mistakes that are made consistently look right to a model."
@@ -100,7 +102,7 @@ def robust_sentences(robust: Robust) -> list[str]:
     """State the objective and the rules under attack, and how far such figures can be trusted."""
     objective, assessment, sentences = robust.objective, robust.assessment, []
     if assessment.score is not None:
-        value, *ends = (_named_score(x, objective) for x in assessment.score if x is not None)
+        value, *ends = (number(x, objective) for x in assessment.score if x is not None)
         sentences.append(
             f"Under the attack {robust.threat}, {objective} is {value}"
             f"{_bracketed(' to '.join(ends))}, {LABELS[assessment.labels]}."
@@ -111,22 +113,16 @@ def robust_sentences(robust: Robust) -> list[str]:
     return [*sentences, "That is an upper bound: a stronger attack than ours may find more."]
 
 
-def _named_score(value: float, objective: str) -> str:
-    """Show a score as `number` does, knowing only the objective's name."""
-    is_share = objective in DESCRIPTIONS and objective not in _PLAIN_NUMBERS
-    return f"{value:.1%}" if is_share else f"{value:.3g}"
-
-
-def threat_sentences(findings: Findings) -> list[str]:
+def threat_sentences(result: FitResult) -> list[str]:
     """State how a fit fares under its threat and which geometry won; nothing without a threat."""
-    robust = findings.robust
-    if robust is None or robust.contest is None:
+    robust = result.performance.robust
+    if robust is None or robust.selection is None:
         return []
     sentences = robust_sentences(robust)
-    if robust.assessment.labels == "given" and (findings.noise_rate or 0) >= 0.01:
+    if robust.assessment.labels == "given" and (result.noise.rate or 0) >= 0.01:
         sentences.append("Wrong labels make it look worse, and cannot be corrected for here.")
-    objective, scores = robust.contest
-    winner, *others = (f"{name} ({_named_score(s, objective)})" for name, s in scores.items())
+    objective, scores = robust.selection
+    winner, *others = (f"{name} ({number(s, objective)})" for name, s in scores.items())
     return [
         *sentences,
         f"The winner was the {winner}, by {objective} under attack on the validation rows.",

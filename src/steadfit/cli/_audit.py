@@ -38,12 +38,12 @@ def audit(
     from steadfit._report.words import noise_sentence
     from steadfit.cli._files import fit_file
 
-    fitted = fit_file(data, columns, Aim(), training or Training(), reading)
-    table = suspect_table(fitted, top=top, sample=sample)
+    result = fit_file(data, columns, Aim(), training or Training(), reading)
+    table = suspect_table(result, top=top, sample=sample)
     with output(out, encoding="utf-8-sig") as file:
         file.write(to_csv(table))
     tell(
-        noise_sentence(fitted.findings),
+        noise_sentence(result),
         f"Listed {len(table):,} rows{f' in {out}' if out else ''}. Write the right label in the "
         "'checked' column of those you look at, and pass the file to fit with --checked.",
     )

@@ -25,11 +25,11 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
     from sklearn.metrics import accuracy_score, recall_score
 
     from steadfit._errors import InputError
-    from steadfit._report.save import save_model
     from steadfit._report.suspects import ranked
+    from steadfit._storage.folder import check_destination
+    from steadfit._storage.model import save_model
     from steadfit.cli._files import fit_file
     from steadfit.cli._summary import show_fit
-    from steadfit.predictor._folder import check_destination
 
     train, wrong, test = _spoilt_digits()
     tables = {
@@ -52,12 +52,12 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
     for path, text in tables.items():
         with output(path) as file:
             file.write(text)
-    fitted = fit_file(out / "train.csv", Columns(target="digit", id="id"), Aim(), Training(), None)
-    show_fit(fitted, out / "model", save_model(fitted, out / "model"))
+    result = fit_file(out / "train.csv", Columns(target="digit", id="id"), Aim(), Training(), None)
+    show_fit(result, out / "model", save_model(result, out / "model"))
 
     pixels = train.columns.drop(["id", "digit"])
     plain = HistGradientBoostingClassifier(random_state=0).fit(train[pixels], train["digit"])
-    ours = fitted.predictor.classes[fitted.predictor.predict(test).indices.numpy()].astype(int)
+    ours = result.predictor.classes[result.predictor.predict(test).indices.numpy()].astype(int)
     rows = []
     for name, predicted in {
         "plain boosted trees": plain.predict(test[pixels]),
@@ -69,7 +69,7 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
     say()
     say("On the clean test rows:", bold=True)
     show_table(["", "accuracy", "balanced accuracy", "worst class's recall"], rows, text_columns=1)
-    caught = wrong[ranked(fitted.require_rows())[: wrong.sum()]].sum()
+    caught = wrong[ranked(result.require_rows())[: wrong.sum()]].sum()
     say(f"Of the {wrong.sum()} most suspect rows, {caught} are among those that were changed.")
 
 

@@ -27,28 +27,30 @@ def evaluate(
             By default, the one that the model was fitted against.
         json: Print the figures as JSON.
     """
+    from steadfit._pipeline.evaluate import evaluate as measure
+    from steadfit._pipeline.evaluate import evaluate_threat
     from steadfit._progress import showing_progress
+    from steadfit._storage.model import load_model
     from steadfit.cli._files import read_labelled
     from steadfit.cli._summary import assessment_json, robust_json, show_assessment, show_robust
-    from steadfit.pipeline import _evaluate
-    from steadfit.pipeline._fitted import load_fitted
 
-    fitted = load_fitted(model, with_rows=False)
-    target = target or fitted.findings.source.get("target")
+    fitted = load_model(model, with_rows=False)
+    origin = fitted.summary.origin
+    target = target or (origin.target if origin else None)
     if target is None:
         raise InputError("This model does not know the name of its target. Pass --target COLUMN.")
     frame = read_labelled(data, reading, {"--target": target}, loosely=True)
-    result = _evaluate.evaluate(fitted.predictor, frame, frame[target])
+    result = measure(fitted.predictor, frame, frame[target])
     tell(*result.notes)
-    if data.name == fitted.findings.source.get("data") and result.counts == fitted.findings.counts:
+    if origin and data.name == origin.data and result.counts == fitted.summary.counts:
         tell(
             "Warning: This looks like the file that the model was trained on, which flatters it. "
             "The figures that fit gave are from held-out rows."
         )
     goal, robust, curve = fitted.predictor.goal, None, dict[float, float]()
-    if threat is not None or fitted.findings.robust is not None:
+    if threat is not None or fitted.performance.robust is not None:
         with showing_progress():
-            robust, curve = _evaluate.evaluate_threat(fitted, frame, frame[target], threat)
+            robust, curve = evaluate_threat(fitted, frame, frame[target], threat)
     if json:
         figures = assessment_json(goal, result.assessment, result.counts)
         show_json(figures | robust_json(goal, robust, result.counts, curve))

@@ -1,6 +1,5 @@
 """From a file and the roles of its columns to a fitted model."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +8,14 @@ import pandas as pd
 from steadfit._data.options import ReadOptions
 from steadfit._data.table import read_table
 from steadfit._errors import InputError, suggest
+from steadfit._pipeline.config import Config
+from steadfit._pipeline.fit import fit
+from steadfit._pipeline.result import FitResult, Origin
 from steadfit._progress import showing_progress
 from steadfit.cli._checked import read_checked
 from steadfit.cli._objective import chosen_objective
 from steadfit.cli._options import Aim, Columns, Training
 from steadfit.cli._terminal import tell
-from steadfit.pipeline._fit import fit
-from steadfit.pipeline._fitted import Fitted
-from steadfit.pipeline._recipe import Recipe
 
 
 def read_labelled(
@@ -33,10 +32,10 @@ def read_labelled(
 
 def fit_file(
     data: Path, columns: Columns, aim: Aim, training: Training, reading: ReadOptions | None
-) -> Fitted:
+) -> FitResult:
     """Fit a model to a file, telling the user what was guessed and noticed on the way."""
     options: dict[str, Any] = vars(training) | {"noise": _noise(training.noise)}
-    recipe = Recipe(objective=chosen_objective(aim), require=aim.require, **options)
+    config = Config(objective=chosen_objective(aim), require=aim.require, **options)
     checked_file = Path(columns.checked) if columns.checked else None
     checked_file = checked_file if checked_file and checked_file.is_file() else None
     roles = {
@@ -57,14 +56,19 @@ def fit_file(
     if checked_file:
         checked = read_checked(checked_file, frame[columns.target], ids)
     features = frame.drop(columns=[*filter(None, roles.values()), *columns.ignore])
+    checked_name = checked_file.name if checked_file else columns.checked
+    named: dict[str, Any] = vars(columns) | {
+        "checked": checked_name,
+        "reading": reading or ReadOptions(),
+    }
+    origin, names = Origin(data.name, **named), None if ids is None else ids.fillna("").tolist()
     with showing_progress():
-        fitted = fit(features, labels, recipe, groups=groups, checked=checked)
-    source = {"data": data.name, **vars(columns), "reading": vars(reading or ReadOptions())}
-    source["checked"] = checked_file.name if checked_file else columns.checked
-    rows = replace(fitted.require_rows(), ids=None if ids is None else ids.fillna("").tolist())
-    findings = replace(fitted.findings, source=source)
-    tell(*findings.notes, *(f"Warning: {text}" for text in findings.cautions + findings.warnings))
-    return Fitted(fitted.predictor, findings, rows)
+        result = fit(
+            features, labels, config, groups=groups, checked=checked, ids=names, origin=origin
+        )
+    warnings = result.summary.cautions + result.performance.warnings
+    tell(*result.summary.notes, *(f"Warning: {text}" for text in warnings))
+    return result
 
 
 def _require_column(frame: pd.DataFrame, name: str, flag: str, data: Path) -> None:

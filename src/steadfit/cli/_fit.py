@@ -25,15 +25,15 @@ def fit(
         out: The model folder to write. An earlier model there is replaced.
         json: Print the summary as JSON.
     """
-    from steadfit._report.save import save_model
+    from steadfit._storage.folder import check_destination
+    from steadfit._storage.model import save_model
     from steadfit.cli._files import fit_file
     from steadfit.cli._summary import fit_json, show_fit
-    from steadfit.predictor._folder import check_destination
 
     check_destination(out)
-    fitted = fit_file(data, columns, aim or Aim(), training or Training(), reading)
-    files = save_model(fitted, out)
+    result = fit_file(data, columns, aim or Aim(), training or Training(), reading)
+    files = save_model(result, out)
     if json:
-        show_json(fit_json(fitted, out))
+        show_json(fit_json(result, out))
     else:
-        show_fit(fitted, out, files)
+        show_fit(result, out, files)

@@ -23,13 +23,11 @@ def predict(
     from steadfit._data.encoded import Problems, describe_problems
     from steadfit._data.table import stream_table
     from steadfit._progress import progress_bar, showing_progress
-    from steadfit.predictor._folder import read_folder
-    from steadfit.predictor._folder import reading as reading_folder
-    from steadfit.predictor._predictor import Predictor
+    from steadfit._storage.model import load_model
 
-    state = read_folder(model)
-    with reading_folder(model):
-        predictor, id_column = Predictor.from_state(state), state["findings"]["source"].get("id")
+    result = load_model(model, with_rows=False)
+    predictor, origin = result.predictor, result.summary.origin
+    id_column = origin.id if origin else None
     names = ([id_column] if id_column else []) + predictor.features.image_columns[:1]
     chunks = stream_table(data, reading, verbatim=[id_column] if id_column else [], loosely=True)
     classes, problems, n_rows = pd.Series(predictor.goal.classes), Problems(), 0

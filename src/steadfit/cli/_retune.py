@@ -22,21 +22,20 @@ def retune(model: Path, /, *, out: Path, json: bool = False, aim: Aim | None = N
             "There is nothing to change. Pass --objective, --require, --costs or --order."
         )
 
-    from steadfit._report.save import save_model
+    from steadfit._pipeline import fit
+    from steadfit._storage.folder import check_destination
+    from steadfit._storage.model import load_model, save_model
     from steadfit.cli._objective import chosen_objective
     from steadfit.cli._summary import fit_json, show_fit
-    from steadfit.pipeline import _fit
-    from steadfit.pipeline._fitted import load_fitted
-    from steadfit.predictor._folder import check_destination
 
     check_destination(out)
-    fitted = load_fitted(model)
-    goal = fitted.predictor.goal
+    result = load_model(model)
+    goal = result.predictor.goal
     require = list(filter(None, aim.require)) if aim.require else goal.require
-    fitted = _fit.retune(fitted, chosen_objective(aim, goal.objective), require)
-    tell(*(f"Warning: {text}" for text in fitted.findings.warnings))
-    files = save_model(fitted, out)
+    result = fit.retune(result, chosen_objective(aim, goal.objective), require)
+    tell(*(f"Warning: {text}" for text in result.performance.warnings))
+    files = save_model(result, out)
     if json:
-        show_json(fit_json(fitted, out))
+        show_json(fit_json(result, out))
     else:
-        show_fit(fitted, out, files)
+        show_fit(result, out, files)

@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from steadfit._pipeline.assess import Assessment, Figure, Robust
+from steadfit._pipeline.result import FitResult
 from steadfit._report import words
 from steadfit._report.suspects import suspect_table
 from steadfit.cli._terminal import say, show_table
 from steadfit.objectives.internal import Goal
-from steadfit.pipeline._assess import Assessment, Figure
-from steadfit.pipeline._attack import Robust
-from steadfit.pipeline._fitted import Fitted
 
 _CLASSES_SHOWN = 30
 _SUSPECTS_SHOWN = 5
@@ -56,24 +55,29 @@ def show_robust(robust: Robust, curve: dict[float, float]) -> None:
     )
 
 
-def show_fit(fitted: Fitted, out: Path, files: list[str]) -> None:
+def show_fit(fitted: FitResult, out: Path, files: list[str]) -> None:
     """Print what a fit found, and where its files are."""
-    findings, goal = fitted.findings, fitted.predictor.goal
-    say(f"Learnt from {sum(findings.counts):,} rows. These figures are from held-out rows.")
+    summary, performance, goal = fitted.summary, fitted.performance, fitted.predictor.goal
+    say(f"Learnt from {sum(summary.counts):,} rows. These figures are from held-out rows.")
     say()
-    show_assessment(goal, findings.assessments, findings.counts, findings.robust)
+    show_assessment(goal, performance.assessments, summary.counts, performance.robust)
     say()
-    if sentences := words.threat_sentences(findings):
+    if sentences := words.threat_sentences(fitted):
         say(" ".join(sentences))
         say()
-    stages = (f"{name} {words.number(score, goal)}" for name, score in findings.stages.items())
-    say(f"Step by step{', with no attack' if findings.robust else ''}: {', '.join(stages)}.")
+    stages = (f"{name} {words.number(score, goal)}" for name, score in performance.stages.items())
+    say(f"Step by step{', with no attack' if performance.robust else ''}: {', '.join(stages)}.")
     say()
-    say(words.noise_sentence(findings))
+    say(words.noise_sentence(fitted))
     suspects = suspect_table(fitted, top=_SUSPECTS_SHOWN).query(
         "checked == '' and given != suggested"
     )
-    columns = ["row", *(["id"] if findings.source.get("id") else []), "given", "suggested"]
+    columns = [
+        "row",
+        *(["id"] if summary.origin and summary.origin.id else []),
+        "given",
+        "suggested",
+    ]
     if len(suspects):
         say("The most suspect rows:")
         cells = suspects[[*columns, "p_wrong"]].itertuples(index=False)
@@ -119,25 +123,28 @@ def robust_json(
         return {}
     entry = {"threat": robust.threat, "exact": robust.exact}
     entry |= assessment_json(goal, robust.assessment, counts)
-    if robust.contest is not None:
-        entry |= {"winner": next(iter(robust.contest.scores)), "tried": robust.contest._asdict()}
+    if robust.selection is not None:
+        entry |= {
+            "winner": next(iter(robust.selection.scores)),
+            "tried": {"objective": robust.selection.objective, "scores": robust.selection.scores},
+        }
     if curve:
         entry["curve"] = [{"share_of_radius": x, "accuracy": y} for x, y in curve.items()]
     return {"robust": entry}
 
 
-def fit_json(fitted: Fitted, out: Path) -> dict[str, Any]:
+def fit_json(fitted: FitResult, out: Path) -> dict[str, Any]:
     """The figures of `show_fit`."""
-    findings = fitted.findings
+    summary, performance = fitted.summary, fitted.performance
     return {
         "model": str(out),
-        **assessment_json(fitted.predictor.goal, findings.assessments[0], findings.counts),
-        "score_on_given_labels": _figure(findings.assessments[-1].score),
-        **robust_json(fitted.predictor.goal, findings.robust, findings.counts),
-        "noise_rate": findings.noise_rate,
-        "stages": findings.stages,
-        "notes": findings.notes,
-        "warnings": findings.cautions + findings.warnings,
+        **assessment_json(fitted.predictor.goal, performance.assessments[0], summary.counts),
+        "score_on_given_labels": _figure(performance.assessments[-1].score),
+        **robust_json(fitted.predictor.goal, performance.robust, summary.counts),
+        "noise_rate": fitted.noise.rate,
+        "stages": performance.stages,
+        "notes": summary.notes,
+        "warnings": summary.cautions + performance.warnings,
     }
 
 

@@ -1,4 +1,4 @@
-"""One penalised likelihood for the blend of the learners and the transition matrix.
+"""One penalised likelihood for the combiner of the learners and the transition matrix.
 
 p(true | x) = softmax(sum_m a_m log p_m(x) + b), and a given label y has the probability
 sum_c p(c | x) T[c, y].
@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from steadfit.noise._combiner import Combiner
 from steadfit.noise._minimise import minimise, normal_cost
 
 # Standard deviations of the priors, on the logit scale.
-_BLEND_SPREAD = 2.0
+_WEIGHT_SPREAD = 2.0
 _BIAS_SPREAD = 2.0
 _SHARED_RATE_SPREAD = 10.0
 _RATE_SPREAD = 0.5  # A class's rate around the shared one.
 _COLUMN_SPREAD = 2.0  # How much more often one label is the wrong one, whatever the true class.
-_UNMIXED_SOFTNESS = 0.03
 _BLOCK_CELLS = 2**17  # Rows times classes, to stay in the processor's cache.
 
 
@@ -29,44 +29,11 @@ class Evidence(NamedTuple):
     log_probs: Tensor  # (learners, rows, classes)
     labels: Tensor  # (rows,)
     weights: Tensor  # (rows,)
-    allowed: Tensor  # (rows, classes): 1 where the class may be the true one, else 0.
+    allowed: Tensor  # (rows, classes), from `Labels.likelihood`.
 
     def take(self, rows: Tensor | slice) -> "Evidence":
         """Pick rows by position, mask or slice."""
         return Evidence(self.log_probs[:, rows], *(each[rows] for each in self[1:]))
-
-
-class Fit(NamedTuple):
-    """The fitted parameters."""
-
-    blend: Tensor  # a, (learners,)
-    bias: Tensor  # b, (classes,)
-    transition: Tensor
-
-
-def floored_log_probs(logits: Tensor) -> Tensor:
-    """Normalise each learner's logits, and limit how far one learner can veto a class."""
-    return logits.double().log_softmax(-1).clamp(min=-14)
-
-
-def with_unmixed(log_probs: Tensor, transition: Tensor) -> Tensor:
-    """Follow the learners' log-probabilities with the same again, the flips taken out.
-
-    A learner of the given labels predicts p T. Sharpening undoes flips that go everywhere alike,
-    but only T's inverse undoes those that go to one class.
-    """
-    unmixed = soft_log(log_probs.exp() @ torch.linalg.pinv(transition), _UNMIXED_SOFTNESS)
-    return torch.cat([log_probs, unmixed.log_softmax(-1)])
-
-
-def soft_log(estimates: Tensor, softness: float) -> Tensor:
-    """The logarithm, up to a constant, of estimated shares that may have come out below 0."""
-    return (estimates / softness).asinh()
-
-
-def blend_log_probs(log_probs: Tensor, blend: Tensor, bias: Tensor) -> Tensor:
-    """Give log p(true | x), shape `(rows, classes)`."""
-    return (torch.tensordot(blend.to(log_probs), log_probs, 1) + bias.to(log_probs)).log_softmax(1)
 
 
 def joint_log_probs(evidence: Evidence, log_true: Tensor, log_transition: Tensor) -> Tensor:
@@ -79,59 +46,63 @@ def safe_log(transition: Tensor) -> Tensor:
     return transition.clamp(min=1e-12).log()
 
 
-def fit_blend(evidence: Evidence, transition: Tensor, start: Fit | None = None) -> Fit:
-    """Fit the blend for a known transition matrix, from `start` if it is near."""
+def fit_combiner(evidence: Evidence, transition: Tensor, start: Combiner | None = None) -> Combiner:
+    """Fit the combiner for a known transition matrix, from `start` if it is near."""
     log_transition = safe_log(transition)
-    blend, bias = _starting_blend(evidence)
+    weights, bias = _starting_point(evidence)
     if start is not None:
-        blend, bias = start.blend.clone().requires_grad_(), start.bias.clone().requires_grad_()
-    cost = partial(_blend_cost, evidence, blend, bias, log_transition)
-    minimise(cost, [blend, bias], evidence.weights.sum(), bounded=len(blend))
-    return Fit(blend.detach(), bias.detach(), transition)
+        weights, bias = start.weights.clone().requires_grad_(), start.bias.clone().requires_grad_()
+    cost = partial(_combiner_cost, evidence, weights, bias, log_transition)
+    minimise(cost, [weights, bias], evidence.weights.sum(), bounded=len(weights))
+    return Combiner(weights.detach(), bias.detach(), transition)
 
 
-def fit_given_labels(evidence: Evidence, start: Fit | None = None) -> Fit:
-    """Fit the blend that predicts the given labels as they are."""
+def fit_given_labels(evidence: Evidence, start: Combiner | None = None) -> Combiner:
+    """Fit the combiner that predicts the given labels as they are."""
     as_given = evidence._replace(allowed=torch.ones_like(evidence.allowed))
-    return fit_blend(as_given, torch.eye(evidence.allowed.shape[1]).double(), start)
+    return fit_combiner(as_given, torch.eye(evidence.allowed.shape[1]).double(), start)
 
 
-def fit_blend_and_transition(evidence: Evidence, counts: Tensor) -> Fit:
+def fit_free_flips(evidence: Evidence, counts: Tensor) -> Combiner:
     """Fit both together; `counts[c, y]` are further rows of class c that were labelled y."""
     flips = _Flips.start(counts)
-    return _fit_with_flips(evidence, counts, flips, [*_starting_blend(evidence), *flips])
+    return _fit_with_flips(evidence, counts, flips, [*_starting_point(evidence), *flips])
 
 
-def fit_blend_and_even_flips(evidence: Evidence, start: Fit) -> Fit:
-    """Fit the blend with flips that pay no heed to the true class.
+def fit_even_flips(evidence: Evidence, start: Combiner) -> Combiner:
+    """Fit the combiner with flips that pay no heed to the true class.
 
     All classes share one rate, and some labels are likelier than others to be the wrong one. This
     needs no class to be beyond doubt anywhere, only each to be out of the question somewhere.
     """
-    prior = blend_log_probs(evidence.log_probs, start.blend, start.bias).exp().mean(0)
+    prior = start.log_true(evidence.log_probs).exp().mean(0)
     joint = prior[:, None] * start.transition
     flips, counts = _Flips.start(joint * evidence.weights.sum()), torch.zeros_like(joint)
     columns = safe_log((joint.sum(0) - joint.diagonal()) / (1 - prior).clamp(min=1e-6))
     flips = flips._replace(columns=(columns - columns.mean()).clamp(-5, 5).requires_grad_())
-    blend, bias = start.blend.clone().requires_grad_(), start.bias.clone().requires_grad_()
-    return _fit_with_flips(evidence, counts, flips, [blend, bias, flips.shared_rate, flips.columns])
+    weights, bias = start.weights.clone().requires_grad_(), start.bias.clone().requires_grad_()
+    return _fit_with_flips(
+        evidence, counts, flips, [weights, bias, flips.shared_rate, flips.columns]
+    )
 
 
-def _fit_with_flips(evidence: Evidence, counts: Tensor, flips: "_Flips", free: list[Tensor]) -> Fit:
-    blend, bias, *_ = free
+def _fit_with_flips(
+    evidence: Evidence, counts: Tensor, flips: "_Flips", free: list[Tensor]
+) -> Combiner:
+    weights, bias, *_ = free
 
     def cost() -> Tensor:
         log_transition = flips.log_transition()
-        misfit = _blend_cost(evidence, blend, bias, log_transition)
+        misfit = _combiner_cost(evidence, weights, bias, log_transition)
         return misfit + flips.cost(counts, log_transition)
 
-    minimise(cost, free, evidence.weights.sum(), bounded=len(blend))
-    return Fit(blend.detach(), bias.detach(), flips.log_transition().detach().exp())
+    minimise(cost, free, evidence.weights.sum(), bounded=len(weights))
+    return Combiner(weights.detach(), bias.detach(), flips.log_transition().detach().exp())
 
 
-def log_likelihood(evidence: Evidence, fit: Fit) -> float:
+def log_likelihood(evidence: Evidence, fit: Combiner) -> float:
     """Of the given labels, and of the checked ones."""
-    return -float(_Misfit.apply(evidence, fit.blend, fit.bias, safe_log(fit.transition)))
+    return -float(_Misfit.apply(evidence, fit.weights, fit.bias, safe_log(fit.transition)))
 
 
 def fit_transition(counts: Tensor) -> Tensor:
@@ -171,16 +142,18 @@ class _Flips(NamedTuple):
         )
 
 
-def _starting_blend(evidence: Evidence) -> tuple[Tensor, Tensor]:
+def _starting_point(evidence: Evidence) -> tuple[Tensor, Tensor]:
     n_learners, _, n_classes = evidence.log_probs.shape
-    blend = evidence.log_probs.new_full((n_learners,), 1 / n_learners)
-    return blend.requires_grad_(), blend.new_zeros(n_classes).requires_grad_()
+    weights = evidence.log_probs.new_full((n_learners,), 1 / n_learners)
+    return weights.requires_grad_(), weights.new_zeros(n_classes).requires_grad_()
 
 
-def _blend_cost(evidence: Evidence, blend: Tensor, bias: Tensor, log_transition: Tensor) -> Tensor:
+def _combiner_cost(
+    evidence: Evidence, weights: Tensor, bias: Tensor, log_transition: Tensor
+) -> Tensor:
     return (
-        _Misfit.apply(evidence, blend, bias, log_transition)
-        + normal_cost(blend - 1 / len(blend), _BLEND_SPREAD)
+        _Misfit.apply(evidence, weights, bias, log_transition)
+        + normal_cost(weights - 1 / len(weights), _WEIGHT_SPREAD)
         + normal_cost(bias, _BIAS_SPREAD)
     )
 
@@ -190,28 +163,28 @@ class _Misfit(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, evidence: Evidence, blend: Tensor, bias: Tensor, log_transition: Tensor
+        context: Any, evidence: Evidence, weights: Tensor, bias: Tensor, log_transition: Tensor
     ) -> Tensor:
         by_label, ones = log_transition.T.exp().contiguous(), torch.ones_like(bias)
-        misfit, of_blend, of_bias, of_cells = map(
-            torch.zeros_like, (bias[0], blend, bias, by_label)
+        misfit, of_weights, of_bias, of_cells = map(
+            torch.zeros_like, (bias[0], weights, bias, by_label)
         )
         step = _BLOCK_CELLS // len(bias)
         for start in range(0, len(evidence.labels), step):
-            log_probs, labels, weights, allowed = evidence.take(slice(start, start + step))
+            log_probs, labels, counted, allowed = evidence.take(slice(start, start + step))
             flat = log_probs.flatten(1)
-            p = (blend @ flat).view_as(allowed).add_(bias)
+            p = (weights @ flat).view_as(allowed).add_(bias)
             p = p.sub_(p.amax(1, keepdim=True)).clamp_(min=-200).exp_()
             q = by_label.index_select(0, labels).mul_(allowed).mul_(p)
             totals, explained = p @ ones, q @ ones
-            q *= (weights / explained)[:, None]
-            errors = p.mul_((weights / totals)[:, None]).sub_(q)
-            misfit += weights @ (totals / explained).log_()
-            of_blend += flat @ errors.flatten()
+            q *= (counted / explained)[:, None]
+            errors = p.mul_((counted / totals)[:, None]).sub_(q)
+            misfit += counted @ (totals / explained).log_()
+            of_weights += flat @ errors.flatten()
             of_bias += errors.sum(0)
             if context.needs_input_grad[3]:
                 of_cells.index_add_(0, labels, q, alpha=-1)
-        context.gradients = of_blend, of_bias, of_cells.T
+        context.gradients = of_weights, of_bias, of_cells.T
         return misfit
 
     @staticmethod

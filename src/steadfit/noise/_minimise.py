@@ -10,6 +10,8 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from steadfit._notes import note
+
 _MANY_CLASSES = 100
 _libraries = cache(ThreadpoolController)  # Finding them is slow.
 
@@ -53,4 +55,9 @@ def minimise(
     # SciPy's own BLAS threads would spin against torch's.
     with _libraries().limit(limits=1, user_api="blas"):
         result = minimize(value_and_gradient, start, jac=True, bounds=bounds, options=options)
+    if result.nit >= options["maxiter"]:
+        note(
+            "The fit of the noise model stopped at its limit of steps before it had converged, so "
+            "the probabilities and the transition matrix may be a little off."
+        )
     place(result.x)

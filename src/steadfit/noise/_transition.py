@@ -1,6 +1,8 @@
 """What follows from a known transition matrix T[true, given]."""
 
+from dataclasses import dataclass
 from numbers import Real
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,16 +13,47 @@ from steadfit._errors import InputError
 
 _NEGLIGIBLE = 0.02
 
+Source = Literal["stated", "checked", "estimated", "uncertain", "none"]
 
-def is_noisy(transition: Tensor, prior: Tensor) -> bool:
-    """Tell whether T flips enough of the labels to be worth correcting for."""
-    return bool(prior @ (1 - transition.diagonal()) >= _NEGLIGIBLE)
+
+@dataclass(frozen=True, eq=False)
+class NoiseFit:
+    """What is known of the wrong labels, and how it is known.
+
+    Attributes:
+        source: "stated" by the user; measured on "checked" rows; "estimated" from the labels
+            alone; "uncertain" where some seem wrong but the classes overlap too much to tell how
+            many; or "none" where nothing could be told.
+        transition: T[true, given].
+        prior: The share of each true class.
+        rate: The share of wrong labels; None if the source is "uncertain" or "none".
+    """
+
+    source: Source
+    transition: Tensor
+    prior: Tensor
+    rate: float | None
+
+    @property
+    def flipped(self) -> float:
+        """The share of the labels that T changes."""
+        return float(self.prior @ (1 - self.transition.diagonal()))
+
+    @property
+    def matters(self) -> bool:
+        """Whether T flips enough of the labels to be worth correcting for."""
+        return self.flipped >= _NEGLIGIBLE
 
 
 def symmetric_transition(rate: float, n_classes: int) -> Tensor:
     """The matrix in which a share `rate` of each class is spread evenly over the others."""
     transition = torch.full((n_classes, n_classes), rate / (n_classes - 1), dtype=torch.float64)
     return transition.fill_diagonal_(1 - rate)
+
+
+def stated_transition(noise: str | float | ArrayLike | Tensor, n_classes: int) -> Tensor | None:
+    """The matrix that a user's `noise` states, or None for "auto"."""
+    return None if isinstance(noise, str) and noise == "auto" else as_transition(noise, n_classes)
 
 
 def as_transition(noise: float | ArrayLike | Tensor, n_classes: int) -> Tensor:

@@ -1,13 +1,15 @@
 """What the rest of steadfit may use of this package, beyond its public names. It may change."""
 
-from steadfit.noise._checked import count
-from steadfit.noise._estimate import TINY_CLASS, NoiseModel
-from steadfit.noise._likelihood import blend_log_probs, floored_log_probs, soft_log, with_unmixed
-from steadfit.noise._recast import Recast, try_recast
+from steadfit.noise._combiner import Combiner, Relabeller, floored_log_probs, soft_log
+from steadfit.noise._labels import TINY_CLASS, Labels
+from steadfit.noise._model import Inference, NoiseModel
+from steadfit.noise._relabel import try_relabeller
+from steadfit.noise._tally import Tally, count, tally_checked, tally_given
 from steadfit.noise._transition import (
+    NoiseFit,
+    Source,
     as_transition,
     forget_rates,
     forward_corrected_loss,
-    is_noisy,
-    unmix_confusion,
+    stated_transition,
 )

@@ -1,9 +1,8 @@
 """An objective and its rules, bound to the classes of one problem."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -36,7 +35,7 @@ DESCRIPTIONS = {
     "cost": "minus the mean cost of a prediction",
 }
 WORST_CASE = ("min_recall", "head_tail_recall", "g_mean", "h_mean")
-_SPECS = {"cost": Cost, "head_tail_recall": HeadTailRecall, "quadratic_kappa": QuadraticKappa}
+SPECS = {"cost": Cost, "head_tail_recall": HeadTailRecall, "quadratic_kappa": QuadraticKappa}
 
 
 def as_number(name: str) -> float | None:
@@ -84,7 +83,7 @@ class Goal:
         if isinstance(self.objective, str):
             return self.objective
         return next(
-            (k for k, spec in _SPECS.items() if isinstance(self.objective, spec)), "function"
+            (k for k, spec in SPECS.items() if isinstance(self.objective, spec)), "function"
         )
 
     @property
@@ -209,32 +208,6 @@ class Goal:
                 )
             found.append(self.classes.index(match))
         return found
-
-    def to_state(self) -> dict[str, Any]:
-        """Describe the goal as JSON data. Of a user's function, only the name is kept."""
-        is_spec = isinstance(self.objective, Cost | HeadTailRecall | QuadraticKappa)
-        return {
-            "objective": self.kind,
-            "name": self.name,
-            "options": vars(self.objective).copy() if is_spec else {},
-            "require": [asdict(rule) for rule in self.require],
-            "classes": list(self.classes),
-            "counts": list(self.counts),
-            "ignored": list(self.ignored),
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Goal":
-        """Rebuild the goal that `to_state` described."""
-        objective = state["objective"]
-        if objective == "function":
-            objective = UnsavedFunction(state["name"])
-        elif state["options"]:
-            objective = _SPECS[objective](**state["options"])
-        elif objective not in DESCRIPTIONS:
-            raise InputError(f"Unknown objective {objective!r}. {suggest(objective, DESCRIPTIONS)}")
-        require = tuple(Requirement(**rule) for rule in state["require"])
-        return cls(objective, require, *(tuple(state[k]) for k in ("classes", "counts", "ignored")))
 
     @cached_property
     def _score(self) -> Callable[[Tensor], Tensor]:

@@ -1,9 +1,10 @@
 """What the rest of steadfit may use of this package, beyond its public names. It may change."""
 
-from steadfit.objectives._bind import bind_goal, bind_to_outputs
+from steadfit.objectives._bind import bind_goal, bind_to_outputs, checked_objective
+from steadfit.objectives._custom import UnsavedFunction
 from steadfit.objectives._decision import bayes_rule, tune_rule
 from steadfit.objectives._gain import LEAST_MIX, Policy, logit_gradient, pair_chances, pair_gains
-from steadfit.objectives._goal import DESCRIPTIONS, Goal, as_number
+from steadfit.objectives._goal import DESCRIPTIONS, SPECS, Goal, as_number
 from steadfit.objectives._interval import interval
 from steadfit.objectives._losses import csst_loss, csst_mask, logit_adjusted_loss
 from steadfit.objectives._metrics import ratio, shares, soft_targets

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from steadfit._devices import choose_device
 from steadfit._errors import InputError, suggest
 
 Precision = Literal["float32", "bfloat16", "float16"]
@@ -97,7 +98,7 @@ def join_world(device: str | torch.device, precision: Precision) -> World:
     if precision not in _AUTOCAST:
         raise InputError(f"Unknown precision {precision!r}. {suggest(precision, _AUTOCAST)}")
     launched = int(os.environ.get("WORLD_SIZE", "1")) > 1 and "RANK" in os.environ
-    chosen = _choose_device(device, launched)
+    chosen = choose_device(device, launched=launched)
     if launched and not dist.is_initialized():
         dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
         atexit.register(_leave)
@@ -109,20 +110,3 @@ def join_world(device: str | torch.device, precision: Precision) -> World:
 def _leave() -> None:
     if dist.is_initialized():
         dist.destroy_process_group()
-
-
-def _choose_device(name: str | torch.device, launched: bool) -> torch.device:
-    if name == "auto":
-        has_mps = torch.mps.is_available() and not launched  # MPS has no collective operations.
-        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
-    try:
-        device = torch.device(name)
-        backend = torch.get_device_module(device)
-    except RuntimeError:
-        raise InputError(f"Unknown device {name!r}. Use 'auto', 'cpu', 'cuda' or 'mps'.") from None
-    if device.type == "cuda" and device.index is None and backend.is_available():
-        index = int(os.environ.get("LOCAL_RANK", "0")) if launched else backend.current_device()
-        device = torch.device("cuda", index)
-    if not backend.is_available() or (device.index or 0) >= backend.device_count():
-        raise InputError(f"This machine has no device {str(device)!r}. Pass device='cpu'.")
-    return device

@@ -1,0 +1,12 @@
+"""The learners of `blend` mode: one file each, with its training and its fitted form."""
+
+from importlib import import_module
+
+from steadfit._learners.learner import Learner
+
+# Each of these modules has a tuple `LEARNERS`.
+_BUILT_IN = ("trees", "linear", "networks", "kernel", "mixture", "neighbours")
+
+DEFAULT_LEARNERS: tuple[Learner, ...] = tuple(
+    learner for name in _BUILT_IN for learner in import_module(f"{__name__}.{name}").LEARNERS
+)

@@ -1,0 +1,136 @@
+"""What a learner is given to learn from: one fold's training rows, and nothing of the others."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from steadfit._data.encoded import Encoded
+from steadfit._learners.correction import Correction
+from steadfit._learners.effort import Effort
+from steadfit._learners.scaling import Scaling
+
+_LEAST_ROWS_A_COLUMN = 10
+_MOST_COLUMNS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The same rows in three forms: as the user gave them, as encoded, and as one dense matrix."""
+
+    frame: pd.DataFrame
+    encoded: Encoded
+    dense: Tensor
+
+    def __len__(self) -> int:
+        return len(self.encoded)
+
+    def take(self, rows: np.ndarray | slice) -> "Inputs":
+        """Pick rows by position, mask or slice."""
+        return Inputs(self.frame.iloc[rows], self.encoded.take(rows), self.dense[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Subset:
+    """Rows with a class index and a weight each. The weights average about 1.
+
+    All folds share one `source`, and pick their `rows` of it only while they are in use.
+    """
+
+    source: Inputs
+    labels: Tensor
+    weights: Tensor
+    rows: np.ndarray | slice = field(default_factory=lambda: slice(None))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def encoded(self) -> Encoded:
+        """Copy out the rows as encoded."""
+        return self.source.encoded.take(self.rows)
+
+    def dense(self) -> Tensor:
+        """Copy out the rows as `Scaling.dense` gives them."""
+        return self.source.dense[self.rows]
+
+    def take(self, rows: np.ndarray) -> "Subset":
+        """Pick rows by position or mask."""
+        picked = np.arange(len(self.source))[self.rows][rows]
+        return Subset(self.source, self.labels[rows], self.weights[rows], picked)
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """One fold's rows. Of the held-out rows, only `correction` carries any trace.
+
+    Attributes:
+        train: The rows to fit.
+        validation: Further rows of the fold, for early stopping and the like. Where the data are
+            too few to spare any, these are the training rows again.
+        classes: Those of the whole problem; some may be absent here.
+        scaling: How the dense inputs were made.
+        effort: How much work to do.
+        seed: For every random choice.
+        device: Where to train networks.
+        gains: How much each number and category helped the first learner of this fold.
+        correction: What is known of the wrong labels, in the second round.
+    """
+
+    train: Subset
+    validation: Subset
+    classes: np.ndarray
+    scaling: Scaling
+    effort: Effort
+    seed: int
+    device: torch.device | str = "cpu"
+    gains: np.ndarray | None = None
+    correction: Correction | None = None
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    @property
+    def n_columns(self) -> int:
+        """The width of the dense inputs."""
+        return self.train.source.dense.shape[1]
+
+    @property
+    def wide(self) -> bool:
+        """Tell whether the dense columns are too many to learn how each one matters."""
+        return self.n_columns > min(len(self.train) / _LEAST_ROWS_A_COLUMN, _MOST_COLUMNS)
+
+    def sample(self, most: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Dense inputs, labels and weights in random order, for a learner that validates on none.
+
+        The validation rows are among them. The weights average 1.
+        """
+        parts, rng = dict.fromkeys([self.train, self.validation]), np.random.default_rng(self.seed)
+        share, columns = min(1, most / sum(map(len, parts))), []
+        for part in parts:
+            rows = part.take(rng.permutation(len(part))[: round(share * len(part))])
+            columns.append((rows.dense(), rows.labels, rows.weights.float()))
+        dense, labels, weights = map(torch.cat, zip(*columns, strict=True))
+        return dense, labels, weights / weights.mean()
+
+    @cached_property
+    def label_shares(self) -> Tensor:
+        """The share of each label among the training rows, smoothed so that none is 0."""
+        counts = self.train.labels.bincount(self.train.weights.double(), self.n_classes) + 0.5
+        return counts / counts.sum()
+
+    @cached_property
+    def column_weights(self) -> Tensor:
+        """A factor for each dense column, from the `gains`. The factors have a mean square of 1.
+
+        Distances and random first layers treat all columns alike, and so drown a few that matter
+        in many that do not.
+        """
+        factors = torch.ones(self.n_columns)
+        if self.gains is not None and self.gains.any():
+            squares = ((self.gains / self.gains.mean() + 0.01) ** 0.75)[self.scaling.sources]
+            factors[: len(squares)] = torch.tensor(np.sqrt(squares / squares.mean()))
+        return factors

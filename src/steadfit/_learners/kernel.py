@@ -1,0 +1,182 @@
+"""Kernel ridge regression on one-hot labels: a vote of similar rows.
+
+Least squares is linear in the labels, so a wrong label moves the fit by a bounded amount and
+random flips average out. The best penalty is the ratio of noise to signal, whatever the number of
+rows, so it is chosen on a few of them, by exact leave-one-out error.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from steadfit._learners.fold import Fold, Inputs
+from steadfit._learners.learner import Constant, FittedLearner, Learner
+from steadfit._notes import note
+from steadfit.noise.internal import soft_log
+
+ROWS_PER_CENTRE = 15  # Beyond this many rows, more add little.
+_EXACT_ROWS_PER_CENTRE = 2.45  # Up to here, n^3 / 3 is less work than 2 n centres^2.
+_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_MEAN_SQUARED_DISTANCE = 4.5  # Between two placed rows; it sets the width of the kernel.
+_TRIAL_ROWS, _PILOT_ROWS, _PROBES = 0.4, 0.9, 300  # The first two are shares of `centres`.
+_MOST_OUTPUTS = 32
+_CENTRES_A_CLASS, _MOST_CENTRES = 4, 4000  # Where the classes are very many.
+_SOFTNESS = 0.05  # Smaller estimates are not told apart as ratios. Stored models rely on it.
+_CELLS = 2**17  # Of a block of similarities, so that it stays in the processor's cache.
+
+
+def similarity_blocks(rows: Tensor, centres: Tensor) -> Iterator[Tensor]:
+    """The Matern 3/2 kernel, (1 + r) exp(-r), for a few rows at a time.
+
+    Each block is overwritten by the next. This is most of a prediction's time, and `rsqrt` and
+    `exp2` are the quick ones of their kind.
+    """
+    left = torch.cat([rows, rows.square().sum(1, keepdim=True), rows.new_ones(len(rows), 1)], 1)
+    right = [-2 * centres.T, centres.new_ones(1, len(centres)), centres.square().sum(1)[None]]
+    against, size = torch.cat(right), max(32, rows.shape[1] // 2, _CELLS // len(centres))
+    buffers = rows.new_empty(2, min(size, len(rows)), len(centres))
+    for block in left.split(size):
+        distances, values = buffers[:, : len(block)]
+        torch.mm(block, against, out=distances).clamp_(1e-20, 900)
+        distances *= torch.rsqrt(distances, out=values)
+        torch.mul(distances, -1 / math.log(2), out=values).exp2_()
+        yield values.addcmul_(values, distances)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(FittedLearner, kind="kernel"):
+    """Estimates the class shares as `coefficients @ similarity(centres, place(x)) + prior`.
+
+    Attributes:
+        metric: Places a row: a factor for each dense column, or a square matrix.
+        centres: Placed training rows, in half precision, as they are many.
+        coefficients: Shape `(classes, centres)`.
+        prior: The shares far from every centre.
+    """
+
+    metric: Tensor
+    centres: Tensor
+    coefficients: Tensor
+    prior: Tensor
+
+    def logits(self, inputs: Inputs) -> Tensor:
+        rows, coefficients = place(inputs.dense.double(), self.metric), self.coefficients.double()
+        blocks = similarity_blocks(rows, self.centres.double())
+        shares = torch.cat([(coefficients @ block.T).T for block in blocks]) + self.prior
+        return soft_log(shares, _SOFTNESS)
+
+
+def place(dense: Tensor, metric: Tensor) -> Tensor:
+    """Move rows to where distances are measured."""
+    return dense * metric if metric.ndim == 1 else dense @ metric.to(dense)
+
+
+def fit_kernel(fold: Fold) -> Kernel | Constant:
+    """Fit exactly, or on many rows through some of them (Nystrom)."""
+    n_centres = max(fold.effort.centres, min(_CENTRES_A_CLASS * fold.n_classes, _MOST_CENTRES))
+    dense, labels, weights = fold.sample(n_centres * ROWS_PER_CENTRE)
+    if not ((dense - dense[:1]) * fold.column_weights).square().sum() > 1e-10:
+        return Constant.of(fold)  # No column varies.
+    prior, roots = fold.label_shares.float(), weights.sqrt()[:, None]
+    targets, metric = one_hot(labels, fold.n_classes) - prior, _widened(dense, fold.column_weights)
+    rows = place(dense, metric)
+
+    few = slice(round(_TRIAL_ROWS * fold.effort.centres))
+    gram = _similarity(rows[few], rows[few]).mul_(roots[few]).mul_(roots[few].T)
+    penalty = best_penalty(gram, targets[few] * roots[few])
+    if not fold.wide:
+        few = slice(round(_PILOT_ROWS * n_centres))
+        pilot = solve_exactly(rows[few], targets[few], roots[few], penalty)
+        pilot *= (prior + 0.02) ** -0.25  # Rare classes have a say too.
+        turn = _along_the_slopes(rows[-_PROBES:], rows[few], pilot, fold.seed)
+        metric = _widened(dense, metric[:, None] * turn)
+        rows = place(dense, metric)
+
+    if len(rows) <= _EXACT_ROWS_PER_CENTRE * n_centres:
+        centres = rows.half()
+        coefficients = solve_exactly(centres.float(), targets, roots, penalty)
+    else:
+        centres = rows[:n_centres].half()
+        coefficients = solve_through(centres.float(), rows, targets, roots, penalty)
+    return Kernel(metric.contiguous(), centres, coefficients.T.contiguous(), prior)
+
+
+def best_penalty(gram: Tensor, targets: Tensor) -> float:
+    """The penalty with the least leave-one-out error."""
+    spectrum, basis = torch.linalg.eigh(gram)
+    moments, squares = basis.T @ targets, basis.square()
+
+    def error(penalty: float) -> float:
+        shrink = 1 / (spectrum.clamp(min=0) + penalty)
+        residuals = basis @ (moments * shrink[:, None]) / (squares @ shrink)[:, None]
+        return float(residuals.square().sum())
+
+    return min(_PENALTIES, key=error)
+
+
+def solve_exactly(rows: Tensor, targets: Tensor, roots: Tensor, penalty: float) -> Tensor:
+    """The coefficient of each row; `roots` is a column of the square roots of their weights."""
+    return _solve(_similarity(rows, rows), targets, penalty / roots[:, 0].square())
+
+
+def solve_through(
+    centres: Tensor, rows: Tensor, targets: Tensor, roots: Tensor, penalty: float
+) -> Tensor:
+    """The coefficient of each centre."""
+    # Dividing by the Cholesky factor of the centres makes the kernel's norm the plain one.
+    gram = _similarity(centres.double(), centres.double()) + 1e-3 * torch.eye(len(centres))
+    upper = torch.linalg.cholesky(gram, upper=True).float()
+    features = _similarity(rows, centres).mul_(roots)
+    features = torch.linalg.solve_triangular(upper, features, upper=True, left=False)
+    solution = _solve((features.T @ features).double(), features.T @ (targets * roots), penalty)
+    return torch.linalg.solve_triangular(upper, solution, upper=True)
+
+
+def _solve(gram: Tensor, targets: Tensor, penalty: float | Tensor) -> Tensor:
+    gram.diagonal().add_(penalty)
+    lower, failed = torch.linalg.cholesky_ex(gram.T)
+    if failed:  # Rounding has outweighed the penalty.
+        note("The kernel learner needed a larger penalty than it had chosen, to be solvable.")
+        lower = torch.linalg.cholesky(gram.double() + 0.1 * torch.eye(len(gram)))
+    halfway = torch.linalg.solve_triangular(lower, targets.to(lower), upper=False)
+    return torch.linalg.solve_triangular(lower.T, halfway, upper=True).to(targets)
+
+
+def _similarity(rows: Tensor, centres: Tensor) -> Tensor:
+    whole, start = rows.new_empty(len(rows), len(centres)), 0
+    for block in similarity_blocks(rows, centres):
+        whole[start : (start := start + len(block))] = block
+    return whole
+
+
+def _widened(dense: Tensor, metric: Tensor) -> Tensor:
+    spread = 2 * place(dense, metric).var(0, correction=0).sum()
+    return metric * (_MEAN_SQUARED_DISTANCE / spread) ** 0.5
+
+
+def _along_the_slopes(probes: Tensor, centres: Tensor, coefficients: Tensor, seed: int) -> Tensor:
+    """A matrix that stretches the directions in which a first fit changes most.
+
+    It is the fourth root of the mean outer product of the gradient: half a step of a recursive
+    feature machine (Radhakrishnan et al., 2024).
+    """
+    if coefficients.shape[1] > _MOST_OUTPUTS:  # Random mixtures have the same mean product.
+        generator = torch.Generator().manual_seed(seed)
+        mixtures = torch.randn(coefficients.shape[1], _MOST_OUTPUTS, generator=generator)
+        coefficients = coefficients @ mixtures
+    slopes = torch.cdist(probes, centres).neg_().exp_()
+    toward = slopes @ (coefficients[:, :, None] * centres[:, None]).flatten(1)
+    gradients = ((slopes @ coefficients)[:, :, None] * probes[:, None]).flatten(1) - toward
+    gradients = gradients.view(-1, probes.shape[1]).double()
+    spectrum, basis = torch.linalg.eigh(gradients.T @ gradients)
+    stretch = (spectrum.clamp(min=0) / spectrum.mean()).nan_to_num(0, 0, 0) + 0.02
+    return (basis * stretch**0.25).float()
+
+
+LEARNERS = (
+    Learner("kernel", fit_kernel, lambda fold: fold.n_columns > 0, "A smooth vote of similar rows"),
+)

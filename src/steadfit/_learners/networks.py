@@ -1,0 +1,214 @@
+"""Small networks for tables, stacked so that the peers run as one product.
+
+The training code is imported where it is used, since prediction does without it.
+"""
+
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+
+from steadfit._learners.fold import Fold, Inputs
+from steadfit._learners.kernel import ROWS_PER_CENTRE
+from steadfit._learners.learner import FittedLearner, Learner
+from steadfit._learners.trees import MOST_CLASSES
+from steadfit.models.internal import StackedLinear
+from steadfit.noise.internal import forget_rates
+
+_RADIUS = 0.1
+_RAMPS_PER_COLUMN = 8
+_RAMPED_COLUMNS = 16
+_MOST_EPOCHS = 25
+_LEAST_EPOCHS, _ENOUGH_ROWS = 3, 300_000  # Fewer epochs do if they show this many rows.
+_MOST_FORGOTTEN = 0.95
+
+Ascent = Literal["sam", "bisam"] | None
+
+
+class TableNetwork(nn.Module):
+    """Stacked SiLU networks that see each column, and ramps over the numeric ones.
+
+    A ramp rises linearly between two quantiles of a column (Gorishniy et al., 2022), which lets a
+    network learn a threshold as a tree would.
+
+    Args:
+        scale: Multiplies each dense column.
+        ramps: For each ramp its column, start, width and height, shape `(4, ramps)`.
+        widths: The hidden layers' sizes, then the number of classes.
+        n_peers: How many networks.
+        generator: Draws the initial weights.
+    """
+
+    scale: Tensor
+    ramps: Tensor
+
+    def __init__(
+        self,
+        scale: Tensor,
+        ramps: Tensor,
+        widths: Sequence[int],
+        *,
+        n_peers: int,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.n_peers = n_peers
+        self.register_buffer("scale", scale)
+        self.register_buffer("ramps", ramps)
+        self.layers = nn.ModuleList(
+            StackedLinear(n_in, n_out, n_peers=n_peers, generator=generator)
+            for n_in, n_out in pairwise([len(scale) + ramps.shape[1], *widths])
+        )
+
+    def forward(self, dense: Tensor) -> Tensor:
+        column, start, width, height = self.ramps
+        climbed = (dense.index_select(1, column.long()) - start).div_(width).clamp_(0, 1)
+        hidden = torch.cat([dense * self.scale, climbed.sub_(0.5).mul_(height)], 1)
+        *layers, head = self.layers
+        for layer in layers:
+            hidden = nn.functional.silu(layer(hidden))
+        return head(hidden)
+
+
+@dataclass(frozen=True, eq=False)
+class Networks(FittedLearner, kind="networks"):
+    """Trained peers, whose logits are averaged."""
+
+    module: TableNetwork
+
+    @torch.no_grad()
+    def logits(self, inputs: Inputs) -> Tensor:
+        # In float64, so that a row's answer does not depend on the batch it comes in.
+        return deepcopy(self.module).double()(inputs.dense.double()).mean(0)
+
+    def state(self) -> dict[str, Any]:
+        return self.module.state_dict()
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        depth = sum(name.endswith(".bias") for name in state)
+        widths = [state[f"layers.{layer}.bias"].shape[-1] for layer in range(depth)]
+        module = TableNetwork(
+            state["scale"],
+            state["ramps"],
+            widths,
+            n_peers=len(state["layers.0.bias"]),
+            generator=torch.Generator(),
+        )
+        module.load_state_dict(state)
+        return cls(module.eval())
+
+
+def _can_train(fold: Fold) -> bool:
+    return fold.n_columns > 0 and fold.effort.steps > 0
+
+
+def _is_sharp(fold: Fold) -> bool:
+    return _can_train(fold) and fold.effort.sharp
+
+
+def _adds_to_the_others(fold: Fold) -> bool:
+    """A plain network helps only where there is too much for the kernel or the trees."""
+    many_rows = len(fold.train) > ROWS_PER_CENTRE * fold.effort.centres
+    return _can_train(fold) and (many_rows or fold.n_classes > MOST_CLASSES or fold.effort.sharp)
+
+
+def fit_networks(fold: Fold, ascent: Ascent = None) -> Networks:
+    """Train on the labels as given or, if the fold has a correction, through it."""
+    ascent, correction = "sam" if fold.effort.sharp else ascent, fold.correction
+    networks = _train_peers(fold, 1, ascent, loss=correction and correction.loss)
+    if correction is not None:
+        networks.module.layers[-1].bias.data -= correction.log_weights  # type: ignore[operator]
+    return networks
+
+
+def fit_co_taught_networks(fold: Fold, ascent: Ascent = "bisam") -> Networks:
+    """Train two peers that choose rows for each other.
+
+    Of each given label they forget the share that T says is wrong, which spares rare classes.
+    """
+    from steadfit.teaching import Teaching
+
+    assert fold.correction is not None
+    forget = forget_rates(fold.correction.transition, fold.correction.prior)
+    forget, ramp = forget.clamp(0, _MOST_FORGOTTEN), max(1, _epochs(fold) // 5)
+    teaching = Teaching("co_teaching", forget=forget.tolist(), ramp=ramp)
+    return _train_peers(fold, 2, ascent, teaching=teaching)
+
+
+def _train_peers(fold: Fold, n_peers: int, ascent: Ascent, **options: Any) -> Networks:
+    """Train for a fixed time. A validation loss is no guide for a network that corrects labels."""
+    from steadfit.sharpness import Sharpness
+    from steadfit.training import train
+
+    kinds = {"sam": Sharpness(rho=_RADIUS), "bisam": Sharpness(rho=_RADIUS, ascent="log")}
+    rows = fold.sample(len(fold.train) + len(fold.validation))
+    module = TableNetwork(
+        fold.column_weights,
+        _ramps(fold, rows[0]),
+        [fold.effort.width, fold.effort.width, fold.n_classes],
+        n_peers=n_peers,
+        generator=torch.Generator().manual_seed(fold.seed),
+    )
+    train(
+        module,
+        rows,
+        sharpness=kinds[ascent] if ascent else None,
+        optimizer=partial(adamw, lr=0.01),
+        scheduler=lambda optimizer, total: LambdaLR(optimizer, partial(_trapezoid, total=total)),
+        epochs=_epochs(fold),
+        batch_size=_batch_size(fold),
+        device=fold.device,
+        seed=fold.seed,
+        progress=False,
+        **options,
+    )
+    return Networks(module.cpu())
+
+
+def adamw(parameters: Any, lr: float) -> torch.optim.AdamW:
+    """The optimiser of the networks, in both modes."""
+    return torch.optim.AdamW(parameters, lr, betas=(0.9, 0.95), weight_decay=0.05, fused=True)
+
+
+def _batch_size(fold: Fold) -> int:
+    return int(np.clip(len(fold.train) // 16, 192, 1024))
+
+
+def _epochs(fold: Fold) -> int:
+    epochs = fold.effort.steps // math.ceil(len(fold.train) / _batch_size(fold))
+    least = min(_LEAST_EPOCHS, math.ceil(_ENOUGH_ROWS / len(fold.train)))
+    return int(np.clip(epochs, least, _MOST_EPOCHS))
+
+
+def _trapezoid(step: int, total: int) -> float:
+    return min((step + 1) / max(total // 20, 1), 1.0, 2 * (1 - step / total))
+
+
+def _ramps(fold: Fold, dense: Tensor) -> Tensor:
+    """Lay ramps between the quantiles of the most relevant numeric columns."""
+    column_weights = fold.column_weights[: len(fold.scaling.knots)]
+    ramps = [torch.zeros(4, 0)]
+    for column in column_weights.argsort(descending=True, stable=True)[:_RAMPED_COLUMNS].tolist():
+        edges = dense[:100_000, column].quantile(torch.linspace(0, 1, _RAMPS_PER_COLUMN + 1))
+        edges = edges.unique()
+        if len(edges) > 2:
+            same = torch.ones(len(edges) - 1)
+            height = 0.7 * column_weights[column]
+            ramps.append(torch.stack([same * column, edges[:-1], edges.diff(), same * height]))
+    return torch.cat(ramps, 1)
+
+
+LEARNERS = (
+    Learner("networks", fit_networks, _adds_to_the_others, "Small neural networks", serial=True),
+    Learner("corrected-networks", fit_networks, _can_train, corrected=True, serial=True),
+    Learner("co-taught-networks", fit_co_taught_networks, _is_sharp, corrected=True, serial=True),
+)

@@ -1,0 +1,114 @@
+"""Encoded rows as one dense matrix of moderate values, for the learners that measure distances."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from steadfit._data.encoded import Encoded
+
+_KNOTS = 256
+_SAMPLE = 50_000
+_EMBEDDING_VARIANCE = 32.0  # All embedding dimensions together weigh as much as this many columns.
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The columns that follow the numbers in a dense matrix: gaps, categories and embeddings.
+
+    No label is involved in measuring them, so all folds may share the result.
+
+    Attributes:
+        gaps: The numeric columns that had missing cells; each gets an indicator.
+        cardinalities: The levels of each categorical column.
+        embedding_centre: The mean of the embeddings.
+        embedding_scale: What the centred embeddings are divided by, shape `(1,)`.
+    """
+
+    gaps: np.ndarray
+    cardinalities: np.ndarray
+    embedding_centre: np.ndarray
+    embedding_scale: np.ndarray
+
+    @staticmethod
+    def measure(
+        rows: Encoded,
+    ) -> tuple[Encoded, tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+        """Give a sample of the rows, and these four fields."""
+        sample = rows.take(slice(None, None, -(-len(rows) // _SAMPLE)))
+        gaps = np.flatnonzero(np.isnan(sample.numbers).any(0))
+        spread = np.sqrt(sample.embeddings.var(0).sum() / _EMBEDDING_VARIANCE) or 1.0
+        embeddings = sample.embeddings.mean(0), np.array([spread], dtype=np.float32)
+        return sample, (gaps, rows.codes.max(0) + 1, *embeddings)
+
+    def matrix(self, rows: Encoded, *, centred: bool) -> np.ndarray:
+        """Give room for the numbers, then gap indicators, one-hot blocks and embeddings."""
+        start = rows.numbers.shape[1] + len(self.gaps)
+        width = start + int(self.cardinalities.sum())
+        out = np.zeros((len(rows), width + len(self.embedding_centre)), dtype=np.float32)
+        out[:, start - len(self.gaps) : start] = np.isnan(rows.numbers[:, self.gaps])
+        for codes, levels in zip(rows.codes.T, self.cardinalities, strict=True):
+            known = np.flatnonzero((codes >= 0) & (codes < levels))
+            out[:, start : start + levels] = -centred / max(levels, 1)
+            out[known, start + codes[known]] += 1
+            start += levels
+        out[:, width:] = (rows.embeddings - self.embedding_centre) / self.embedding_scale
+        return out
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling(Layout):
+    """Maps each number through a monotone curve, and each category to a one-hot block.
+
+    The curve is the mean of a softly clipped z-score, which keeps distances, and the normal score
+    of the rank, which spreads out a skewed column. Values beyond those seen count as the extremes.
+
+    Attributes:
+        knots: Quantiles of each numeric column, shape `(columns, knots)`.
+        values: What each knot is mapped to.
+    """
+
+    knots: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: Encoded) -> "Scaling":
+        """Measure the columns."""
+        sample, layout = cls.measure(rows)
+        curves = np.array([_curve(column) for column in sample.numbers.T]).reshape(-1, 2, _KNOTS)
+        return cls(*layout, curves[:, 0], curves[:, 1])
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """For each dense column before the embeddings, its place among the numbers and codes."""
+        numbers = np.arange(len(self.knots))
+        codes = np.repeat(len(numbers) + np.arange(len(self.cardinalities)), self.cardinalities)
+        return np.concatenate([numbers, self.gaps, codes])
+
+    def dense(self, rows: Encoded) -> Tensor:
+        """Give the rows as one matrix, with no gaps."""
+        out = self.matrix(rows, centred=True)
+        for index, (knots, values) in enumerate(zip(self.knots, self.values, strict=True)):
+            out[:, index] = np.nan_to_num(np.interp(rows.numbers[:, index], knots, values))
+        return torch.from_numpy(out)
+
+
+def _curve(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    seen = np.sort(column[~np.isnan(column)]).astype(np.float64)
+    if len(seen) == 0 or seen[0] == seen[-1]:
+        return np.zeros(_KNOTS), np.zeros(_KNOTS)
+    # Denser toward both ends, where rare classes tend to lie.
+    places = (1 - np.cos(np.linspace(0, np.pi, _KNOTS))) / 2
+    picks = np.rint(places * (len(seen) - 1)).astype(int)
+    ranks = (np.searchsorted(seen, seen, "left") + np.searchsorted(seen, seen, "right") + 1) / 2
+    normal_scores = ndtri(ranks / (len(seen) + 1))
+    z_scores = _standardised(seen / np.abs(seen).max())
+    clipped = _standardised(z_scores / np.sqrt(1 + (z_scores / 3) ** 2))
+    return seen[picks], (clipped + normal_scores - normal_scores.mean())[picks] / 2
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() or 1.0)

@@ -1,0 +1,173 @@
+"""Boosted trees, trained plainly or through a known transition matrix."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from steadfit._data.encoded import Encoded
+from steadfit._errors import InputError
+from steadfit._learners.correction import Correction
+from steadfit._learners.fold import Fold, Inputs, Subset
+from steadfit._learners.learner import Constant, FittedLearner, Learner
+from steadfit._notes import note
+from steadfit.noise.internal import forward_corrected_loss
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+_MOST_ROUNDS = 30  # Divided by the learning rate, as is the patience.
+_PATIENCE = 1.2
+_ROWS_A_TREE, _COLUMNS_A_TREE = 100_000, 300  # Each round draws its own.
+MOST_CLASSES = 100  # Each round grows a tree for every class.
+
+
+def import_lightgbm() -> ModuleType:
+    """Import LightGBM, explaining the system library that its wheels leave out."""
+    try:
+        import lightgbm
+    except OSError as error:
+        raise InputError(
+            f"LightGBM could not be loaded ({error}). It needs OpenMP: run `brew install libomp` "
+            "on macOS, or `apt-get install libgomp1` on Debian or Ubuntu."
+        ) from error
+    return lightgbm
+
+
+def tree_threads() -> int:
+    """As many as torch uses, but one on macOS, where their two copies of OpenMP clash."""
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
+
+
+def tree_matrix(rows: Encoded) -> np.ndarray:
+    """The numbers, then the category codes; LightGBM reads a negative code as missing."""
+    return np.hstack([rows.numbers, rows.codes]) if rows.codes.size else rows.numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Trees(FittedLearner, kind="trees"):
+    """A booster with one raw score a class, to which `offset`, the log prior, is added."""
+
+    booster: "Booster"
+    offset: Tensor
+
+    def logits(self, inputs: Inputs) -> Tensor:
+        matrix = tree_matrix(inputs.encoded)
+        scores = self.booster.predict(matrix, raw_score=True, num_threads=tree_threads())
+        return torch.as_tensor(scores) + self.offset
+
+    def gains(self) -> np.ndarray:
+        return self.booster.feature_importance("gain")
+
+    def state(self) -> dict[str, Any]:
+        return {"booster": self.booster.model_to_string(), "offset": self.offset}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(import_lightgbm().Booster(model_str=state["booster"]), state["offset"])
+
+
+def _applies(fold: Fold) -> bool:
+    return len(fold.scaling.sources) > 0 and fold.n_classes <= MOST_CLASSES
+
+
+def fit_trees(fold: Fold) -> Trees | Constant:
+    """Boost until the validation likelihood stops rising."""
+    lightgbm, encoded = import_lightgbm(), fold.train.source.encoded
+    n_numbers, n_codes = encoded.numbers.shape[1], encoded.codes.shape[1]
+    rate, settings = fold.effort.tree_rate, _settings(fold, n_numbers + n_codes)
+    correction = fold.correction
+    offset = fold.label_shares.log() if correction is None else correction.prior.log()
+    start = offset if correction is None else offset + correction.log_weights
+
+    def dataset(rows: Subset, reference: Any = None) -> Any:
+        return lightgbm.Dataset(
+            tree_matrix(rows.encoded()),
+            rows.labels.numpy(),
+            weight=rows.weights.numpy(),
+            init_score=start.expand(len(rows), -1).numpy(),
+            categorical_feature=list(range(n_numbers, n_numbers + n_codes)),
+            reference=reference,
+            params=settings,
+        )
+
+    train, metric = dataset(fold.train).construct(), None
+    if not any(map(train.feature_num_bin, range(n_numbers + n_codes))):
+        return Constant.of(fold)  # Every column is constant in this fold.
+    if correction is not None:
+        settings |= {"objective": corrected_objective(fold.train, correction)}
+        settings |= {"metric": "None"}
+        metric = _corrected_metric(fold.validation, correction)
+    least = max(0.02 / len(fold.validation) ** 0.5, 2e-4)  # Well below its standard error.
+    stopping = lightgbm.early_stopping(round(_PATIENCE / rate), verbose=False, min_delta=least)
+    booster = lightgbm.train(
+        settings,
+        train,
+        num_boost_round=round(_MOST_ROUNDS / rate),
+        valid_sets=[dataset(fold.validation, train)],
+        feval=metric,
+        callbacks=[stopping],
+    )
+    if booster.best_iteration == round(_MOST_ROUNDS / rate):
+        note("The trees were still improving at their last round. More effort may do better.")
+    # Through text, which drops the training data and the objective's closure.
+    return Trees.from_state(Trees(booster, offset).state())
+
+
+def _settings(fold: Fold, n_columns: int) -> dict[str, Any]:
+    return {
+        "objective": "multiclass",
+        "num_class": fold.n_classes,
+        "learning_rate": fold.effort.tree_rate,
+        "num_leaves": int(np.clip(np.sqrt(len(fold.train)) / 4, 15, 63)),
+        "feature_fraction": float(np.clip(_COLUMNS_A_TREE / n_columns, 0.05, 0.7)),
+        "bagging_fraction": min(1.0, _ROWS_A_TREE / len(fold.train)),
+        "bagging_freq": 1,
+        "min_data_in_leaf": int(np.clip(len(fold.train) // 20, 1, 10)),
+        "min_data_in_bin": 1,
+        "min_data_per_group": 20,
+        "min_sum_hessian_in_leaf": 0.05,
+        "lambda_l2": 2.0,
+        "max_delta_step": 3.0,
+        "max_bin": 127,
+        "feature_pre_filter": False,
+        "deterministic": True,
+        "force_col_wise": True,
+        "seed": fold.seed,
+        "num_threads": tree_threads(),
+        "verbose": -1,
+    }
+
+
+def corrected_objective(rows: Subset, correction: Correction) -> Callable[..., tuple]:
+    """The gradient of `Correction.loss`, with the curvature of plain cross-entropy."""
+    # LightGBM keeps each class's scores together, so this works on the transposes.
+    weights = rows.weights.float()
+
+    def objective(scores: np.ndarray, _data: object) -> tuple[np.ndarray, np.ndarray]:
+        p = torch.from_numpy(scores).T.float().softmax(0)
+        targets = correction.targets(p.T, rows.labels).T.mul_(weights)
+        expected = p * targets.sum(0)
+        return (expected - targets).numpy().T, (expected * (1 - p)).numpy().T
+
+    return objective
+
+
+def _corrected_metric(rows: Subset, correction: Correction) -> Callable[..., tuple]:
+    def metric(scores: np.ndarray, _data: object) -> tuple[str, float, bool]:
+        logits = torch.from_numpy(scores) - correction.log_weights
+        losses = forward_corrected_loss(logits, rows.labels, correction.transition)
+        return "loss", float((losses * rows.weights).mean()), False
+
+    return metric
+
+
+LEARNERS = (
+    Learner("trees", fit_trees, _applies, "Boosted decision trees, the usual choice", first=True),
+    Learner("corrected-trees", fit_trees, _applies, corrected=True),
+)

@@ -1,0 +1,1 @@
+"""All of `network` mode: one network, with fine-tuned encoders, SelMix and threats."""

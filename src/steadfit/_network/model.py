@@ -1,0 +1,62 @@
+"""The model of `network` mode: one network, behind any fine-tuned encoders."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from steadfit._data.encoded import Encoded, Problems
+from steadfit._data.encoder_spec import EncoderSpec
+from steadfit._data.encoders import Encoder, load_encoder
+from steadfit._data.features import Features
+from steadfit._devices import current_device
+from steadfit._network.row_network import RowNetwork
+from steadfit._network.standardiser import Standardiser
+
+
+@dataclass(frozen=True, eq=False)
+class TunedEncoder:
+    """Weights of the model's own, for the architecture and preprocessing that `spec` names."""
+
+    spec: EncoderSpec
+    weights: dict[str, Tensor]
+
+    @cached_property
+    def module(self) -> Encoder:
+        """The encoder, loaded on first use."""
+        encoder = load_encoder(self.spec)
+        encoder.load_state_dict(self.weights, assign=True)
+        return encoder
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.spec, self.weights)  # Without the loaded module.
+
+
+def encode(features: Features, frame: pd.DataFrame, tuned: Mapping[str, TunedEncoder]) -> Encoded:
+    """Encode a frame, with the tuned encoders in place of the pretrained ones."""
+    modules = {kind: each.module.to(current_device()) for kind, each in tuned.items()}
+    return features.transform(frame, modules)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkModel:
+    """One network, whose softmax is the probability of the true class.
+
+    Attributes:
+        standardiser: Makes its inputs.
+        network: The network, calibrated.
+        encoders: The fine-tuned encoder for "text" and for "image" columns, where there is one.
+    """
+
+    standardiser: Standardiser
+    network: RowNetwork
+    encoders: Mapping[str, TunedEncoder]
+
+    def predict(self, features: Features, frame: pd.DataFrame) -> tuple[Tensor, Problems]:
+        """The float64 probabilities of the true class, and the cells that could not be used."""
+        encoded = encode(features, frame, self.encoders)
+        logits = self.network.logits(self.standardiser(encoded), torch.arange(len(encoded)))
+        return logits.softmax(1), encoded.problems

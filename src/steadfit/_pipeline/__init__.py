@@ -1,0 +1,1 @@
+"""The steps of `fit`, and their result. Start with `fit.py`."""

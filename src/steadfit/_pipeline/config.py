@@ -1,0 +1,36 @@
+"""The user's choices for one fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from steadfit._errors import InputError, suggest
+from steadfit._learners.effort import EFFORTS
+from steadfit._network.threat import parse_threat
+from steadfit.objectives.internal import Objective, Require
+
+MODES = ("blend", "network")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The parameters of `SteadfitClassifier`, which describes them."""
+
+    objective: Objective = "balanced_accuracy"
+    require: Require = ()
+    noise: Any = "auto"
+    mode: str = "blend"
+    threat: Any = None
+    effort: str = "standard"
+    encoder: str | None = None
+    device: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, known in [("mode", MODES), ("effort", tuple(EFFORTS))]:
+            if (value := getattr(self, name)) not in known:
+                raise InputError(f"Unknown {name} {value!r}. {suggest(value, known)}")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"The seed must be from 0 to {2**32 - 1}, got {self.seed}.")
+        if self.threat is not None:
+            parse_threat(self.threat)
+            object.__setattr__(self, "mode", "network")

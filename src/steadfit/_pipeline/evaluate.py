@@ -1,0 +1,98 @@
+"""Assessing a fitted model on new labelled rows. No row is filtered, and labels count as given."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from steadfit._data.classes import as_column, class_indices
+from steadfit._data.dataset import row_weights
+from steadfit._data.encoded import describe_problems
+from steadfit._errors import InputError
+from steadfit._network.attack import is_exact, worst_predictions
+from steadfit._network.model import NetworkModel
+from steadfit._pipeline.assess import Assessment, Robust, assess
+from steadfit._pipeline.predictor import Predictor
+from steadfit._pipeline.result import FitResult
+from steadfit._progress import progress_bar
+from steadfit.noise.internal import Tally, count
+
+
+class Evaluation(NamedTuple):
+    """The figures, the rows of each class behind them, and what the user should know."""
+
+    assessment: Assessment
+    counts: list[int]
+    notes: list[str]
+
+
+def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Evaluation:
+    """Predict the rows, and compare with those that have a label."""
+    prediction = predictor.predict(frame)
+    counts = count_predictions(predictor.classes, labels, prediction.indices)
+    notes = describe_problems(prediction.problems)
+    if unlabelled := labels.isna().sum():
+        notes.append(f"Rows with no label were left out: {unlabelled:,}.")
+    assessment = assess(predictor.goal, Tally(counts), "given")
+    return Evaluation(assessment, counts.sum(1).long().tolist(), notes)
+
+
+def evaluate_threat(
+    result: FitResult,
+    frame: pd.DataFrame,
+    labels: pd.Series,
+    threat: Any = None,
+    *,
+    multiples: tuple[float, ...] = (0.25, 0.5, 1.0, 1.5, 2.0),
+) -> tuple[Robust, dict[float, float]]:
+    """Attack the labelled rows, by default within the model's own threat.
+
+    Returns:
+        The figures under attack, and the accuracy at 0 and at each of `multiples` of the radius,
+        which rise and include 1.
+    """
+    predictor, model = result.predictor, result.predictor.model
+    if not isinstance(model, NetworkModel):
+        raise InputError(
+            "This model is a blend, and its trees have no gradient for an attack to follow. Fit "
+            "one with --threat, or with --mode network, and evaluate that."
+        )
+    bound = result.bind_threat(threat)
+    assert bound is not None
+    indices = class_indices(as_column(labels, len(frame), "y"), predictor.classes, "The target")
+    frame, targets = frame[indices >= 0], torch.tensor(indices[indices >= 0])
+    encoded = predictor.features.transform(frame)
+    bound.check_bounds(encoded.numbers)
+    table, reach = model.standardiser(encoded).table, bound.on_table(model.standardiser)
+
+    worst = {0.0: predictor.predict(frame).indices}
+    with progress_bar("Attacking", len(multiples)) as advance:
+        for smaller, multiple in pairwise((0.0, *multiples)):
+            worst[multiple] = worst[smaller].clone()
+            if (standing := worst[smaller] == targets).any():  # The others have fallen already.
+                rows = table[standing], targets[standing]
+                worst[multiple][standing] = worst_predictions(
+                    model.network, predictor.decision_rule, *rows, reach.scaled(multiple)
+                )
+            advance(1)
+    counts = count(targets, worst[1.0], len(predictor.classes), torch.ones(len(targets)))
+    assessment = assess(predictor.goal, Tally(counts), "given")
+    curve = {multiple: float((each == targets).double().mean()) for multiple, each in worst.items()}
+    exact = is_exact(model.network, predictor.decision_rule)
+    return Robust(bound.text, predictor.goal.name, assessment, exact), curve
+
+
+def count_predictions(
+    classes: np.ndarray, y: Any, predictions: Tensor, weights: Any = None
+) -> Tensor:
+    """Count class indices against the user's labels, by [label, prediction]."""
+    indices = torch.tensor(
+        class_indices(as_column(y, len(predictions), "y"), classes, "The target")
+    )
+    if (indices < 0).all():
+        raise InputError("No row has a label to compare with. Use `predict` for unlabelled rows.")
+    weights = torch.tensor(row_weights(weights, len(indices))) * (indices >= 0)
+    return count(indices.clamp(min=0), predictions, len(classes), weights)

@@ -1,0 +1,49 @@
+"""Enough of each top suspect for a reader of the report to recognise it."""
+
+import re
+from base64 import b64encode
+from typing import Any, NamedTuple
+
+import pandas as pd
+from torch import Tensor
+
+from steadfit._data.dataset import Dataset
+from steadfit._data.images import thumbnail
+
+SUSPECTS_SHOWN = 20
+_MOST_CELLS = 6
+_MOST_CHARACTERS = 300
+_LONG_DECIMAL = re.compile(r"-?\d+\.\d{6,}(e[-+]\d+)?")
+
+
+class Excerpt(NamedTuple):
+    """A few columns as text, and a JPEG in base64."""
+
+    cells: dict[str, str]
+    image: str | None
+
+
+def excerpts(dataset: Dataset, p_wrong: Tensor) -> dict[int, Excerpt]:
+    """Quote the top suspects, by their position among all rows."""
+    features = dataset.features
+    order = p_wrong.masked_fill(dataset.labels.is_checked, -1).argsort(descending=True, stable=True)
+    top = order[:SUSPECTS_SHOWN].numpy()
+    frame = dataset.frame.iloc[top]
+    columns = (features.text_columns or features.columns)[:_MOST_CELLS]
+    images: list[bytes | None] = [None] * len(top)
+    if features.image_columns:
+        images = [thumbnail(cell) for cell in features.cells(frame, features.image_columns[0])]
+    return {
+        int(position): Excerpt(
+            {name: _text(frame[name].iloc[row]) for name in columns},
+            b64encode(image).decode() if image else None,
+        )
+        for row, (position, image) in enumerate(zip(dataset.positions[top], images, strict=True))
+    }
+
+
+def _text(cell: Any) -> str:
+    if pd.isna(cell) is True:
+        return ""
+    text = str(cell)
+    return f"{float(text):.6g}" if _LONG_DECIMAL.fullmatch(text) else text[:_MOST_CHARACTERS]

@@ -1,0 +1,81 @@
+"""Everything that prediction needs: features, model and decision rule."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from steadfit._data.encoded import Problems
+from steadfit._data.features import Features
+from steadfit._learners.fold import Inputs
+from steadfit._learners.learner import FittedLearner
+from steadfit._learners.scaling import Scaling
+from steadfit._network.model import NetworkModel
+from steadfit.noise.internal import Combiner, floored_log_probs
+from steadfit.objectives import DecisionRule
+from steadfit.objectives.internal import Goal
+
+_CHUNK = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class BlendModel:
+    """The model of `blend` mode: it combines the learners of each fold, and averages the folds.
+
+    Attributes:
+        scaling: Makes the dense inputs.
+        learners: By name, in the order of the combiner's weights, one for each fold.
+        combiner: From one fold's logits to the probabilities of the true class.
+    """
+
+    scaling: Scaling
+    learners: Mapping[str, Sequence[FittedLearner]]
+    combiner: Combiner
+
+    def predict(self, features: Features, frame: pd.DataFrame) -> tuple[Tensor, Problems]:
+        """The float64 probabilities of the true class, and the cells that could not be used."""
+        encoded = features.transform(frame)
+        inputs = Inputs(frame, encoded, self.scaling.dense(encoded))
+        folds = list(zip(*self.learners.values(), strict=True))
+        total = torch.zeros(len(inputs), len(self.combiner.bias), dtype=torch.float64)
+        for learners in folds:
+            logits = total.new_zeros(len(learners), *total.shape)
+            for place, learner in enumerate(learners):
+                if self.combiner.uses(place, len(learners)):
+                    logits[place] = learner.chunked_logits(inputs)
+            total += self.combiner.log_true(floored_log_probs(logits)).exp()
+        return total / len(folds), encoded.problems
+
+
+class Prediction(NamedTuple):
+    """The answer for some rows: class indices by the rule, and the probabilities behind them."""
+
+    indices: Tensor
+    probabilities: Tensor
+    problems: Problems
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A fitted model, without anything about single training rows' labels."""
+
+    classes: np.ndarray
+    input_columns: list[str]  # Every column that was passed in, used or not.
+    features: Features
+    model: BlendModel | NetworkModel
+    goal: Goal
+    decision_rule: DecisionRule
+
+    def predict(self, frame: pd.DataFrame) -> Prediction:
+        """Predict a frame whose columns are matched by name."""
+        parts, problems = [torch.zeros(0, len(self.classes), dtype=torch.float64)], Problems()
+        for start in range(0, len(frame), _CHUNK):
+            chunk, faults = self.model.predict(self.features, frame.iloc[start : start + _CHUNK])
+            parts.append(chunk)
+            problems.update(faults)
+        probabilities = torch.cat(parts)
+        return Prediction(self.decision_rule.predict(probabilities), probabilities, problems)

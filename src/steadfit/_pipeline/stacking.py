@@ -1,0 +1,157 @@
+"""Steps 2 and 3: cross-fit the learners, then stack them under the noise model."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from steadfit._data.dataset import Dataset
+from steadfit._data.folds import assign_folds, validation_rows
+from steadfit._devices import current_device
+from steadfit._errors import InputError
+from steadfit._learners.correction import Correction
+from steadfit._learners.effort import Effort
+from steadfit._learners.fold import Fold, Inputs, Subset
+from steadfit._learners.learner import Constant, FittedLearner, Learner
+from steadfit._learners.out_of_fold import OutOfFold, independent
+from steadfit._learners.scaling import Scaling
+from steadfit._notes import note
+from steadfit._pipeline.predictor import BlendModel
+from steadfit._progress import progress_bar
+from steadfit._threads import run_tasks
+from steadfit.noise.internal import Inference, NoiseFit, NoiseModel, Source, try_relabeller
+
+
+class Stacked(NamedTuple):
+    """The learners under one combiner, and what that says of the labelled rows."""
+
+    model: BlendModel
+    held: OutOfFold
+    inference: Inference
+
+
+class CrossFit:
+    """The fitted learners of every fold, and their logits for the rows that each did not see."""
+
+    def __init__(self, dataset: Dataset, effort: Effort, seed: int) -> None:
+        self.dataset, labels, groups = dataset, dataset.labels, dataset.groups
+        encoded = dataset.features.transform(dataset.frame)
+        note(*encoded.notes)
+        self.scaling = Scaling.fit(encoded)
+        self.inputs = Inputs(dataset.frame, encoded, self.scaling.dense(encoded))
+        self.fold_of = assign_folds(labels.best.numpy(), groups, effort.folds, seed)
+        self.folds: list[Fold] = []
+        for index in range(self.fold_of.max() + 1):
+            rows, own_seed = np.flatnonzero(self.fold_of != index), (seed + index) % 2**31
+            whole = Subset(self.inputs, labels.best[rows], labels.weights[rows], rows)
+            n_parts = 10 if len(rows) >= 1000 else 6
+            spare = validation_rows(whole.labels.numpy(), groups[rows], n_parts, own_seed)
+            train = whole.take(~spare)
+            validation = whole.take(spare) if spare.any() else train
+            shared = dataset.classes, self.scaling, effort, own_seed, current_device()
+            self.folds.append(Fold(train, validation, *shared))
+        if len(self.folds) < effort.folds:
+            note(f"The rows or their groups sufficed for only {len(self.folds)} folds.")
+        self.fitted: dict[str, Sequence[FittedLearner]] = {}
+        self.logits: dict[str, Tensor] = {}
+
+    def train(self, learners: Iterable[Learner], noise: NoiseFit | None = None) -> None:
+        """Add the plain learners or, given `noise`, the corrected ones.
+
+        Of `noise`, only T and the prior reach them.
+        """
+        correction = Correction.of(noise, len(self.inputs)) if noise else None
+        self.folds = [replace(fold, correction=correction) for fold in self.folds]
+        due = [each for each in learners if each.corrected == (noise is not None)]
+        due = [each for each in due if any(map(each.applies, self.folds))]
+        every = list(range(len(self.folds)))
+        title = "Training again, allowing for wrong labels" if noise else "Training"
+        with progress_bar(title, len(due) * len(every)) as advance:
+            for wave in ([each for each in due if each.first == first] for first in (True, False)):
+                tasks = [
+                    partial(_fit_folds, each, {at: self.folds[at] for at in batch}, self.fold_of)
+                    for each in sorted(wave, key=lambda each: not each.serial)
+                    for batch in ([every] if each.serial else [[at] for at in every])
+                ]
+                done = ChainMap(*run_tasks(tasks, lambda batch: advance(len(batch))))
+                for each in wave:
+                    self._keep(each.name, *zip(*(done[each.name, at] for at in every), strict=True))
+        if not self.logits:
+            note("No learner learnt anything: the model knows only the class sizes.", caution=True)
+            self.fitted["class sizes"] = fitted = [Constant.of(fold) for fold in self.folds]
+            self.logits["class sizes"] = torch.stack([c.log_shares for c in fitted])[self.fold_of]
+
+    def _keep(self, name: str, fitted: Sequence[FittedLearner], parts: Sequence[Tensor]) -> None:
+        if idle := sum(isinstance(each, Constant) for each in fitted):
+            note(f"The learner {name!r} learnt nothing in {idle} of the {len(fitted)} folds.")
+        if idle < len(fitted):
+            order = np.argsort(np.argsort(self.fold_of, kind="stable"))
+            self.fitted[name], self.logits[name] = fitted, torch.cat(list(parts))[order]
+        for index, (fold, each) in enumerate(zip(self.folds, fitted, strict=True)):
+            self.folds[index] = replace(fold, gains=each.gains()) if fold.gains is None else fold
+
+    def stack(
+        self, transition: Tensor | None, source: Source = "stated", names: Sequence[str] = ()
+    ) -> Stacked:
+        """Fit the noise model over the learners, or those named. T is estimated if it is None."""
+        names, labels = names or list(self.logits), self.dataset.labels
+        logits = torch.stack([self.logits[name] for name in names])
+        folds = torch.tensor(self.fold_of)
+        with progress_bar("Estimating the label noise"):
+            thinned, effect = independent(logits, labels, self.dataset.groups)
+            model = NoiseModel(logits, thinned)
+            if transition is None:
+                transition, source = model.identify()
+            combiner = model.fit(transition)
+            combiner, cross_fitted = try_relabeller(
+                model.evidence, labels, folds, combiner, model.cross_fit(combiner, folds)
+            )
+            noise, inference = model.infer(combiner, source)
+        found = inference.probabilities.float(), cross_fitted.float(), inference.posterior.float()
+        held = OutOfFold(labels, folds, noise, *found, effect, model.stands_for)
+        fitted = {name: self.fitted[name] for name in names}
+        return Stacked(BlendModel(self.scaling, fitted, combiner), held, inference)
+
+
+def model_the_noise(folds: CrossFit, learners: Sequence[Learner], stated: Tensor | None) -> Stacked:
+    """Estimate the noise and, if there is any, train again with that knowledge.
+
+    The likelihood gives no weight to a learner that adds nothing, so no round needs dropping.
+    """
+    stages = {f"{name} alone": logits.argmax(1) for name, logits in folds.logits.items()}
+    stacked = folds.stack(stated)
+    stages["blend and noise model"] = stacked.held.cross_fitted.argmax(1)
+    if (noise := stacked.held.noise).matters:
+        folds.train(learners, noise)
+        if len(folds.logits) > len(stacked.model.learners):
+            stacked = folds.stack(noise.transition, noise.source)
+            stages["second round"] = stacked.held.cross_fitted.argmax(1)
+    return stacked._replace(held=replace(stacked.held, stages=stages))
+
+
+def _fit_folds(
+    learner: Learner, folds: dict[int, Fold], fold_of: np.ndarray
+) -> dict[tuple[str, int], tuple[FittedLearner, Tensor]]:
+    """Give each fold's fitted learner, with its logits for the rows that it did not see."""
+    done = {}
+    for index, fold in folds.items():
+        held = fold.train.source.take(np.flatnonzero(fold_of == index))
+        try:
+            fitted = learner.fit(fold)
+            logits = fitted.chunked_logits(held)
+            if logits.log_softmax(1).isnan().any():
+                raise FloatingPointError("its predictions hold NaN or infinity")
+        except InputError:
+            raise
+        except (ArithmeticError, RuntimeError, ValueError) as error:
+            cause = f"{type(error).__name__}: {error}"
+            note(f"The learner {learner.name!r} failed in a fold ({cause:.200}).", caution=True)
+            fitted = Constant.of(fold)
+            logits = fitted.logits(held)
+        done[learner.name, index] = fitted, logits.float()
+    return done

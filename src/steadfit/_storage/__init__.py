@@ -1,0 +1,1 @@
+"""The model folder: how it is written and read, and one module for each format version."""

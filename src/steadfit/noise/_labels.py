@@ -1,0 +1,73 @@
+"""All the evidence on the labels of some rows."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+TINY_CLASS = 10  # A class with fewer rows is taken on trust.
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Class indices, one entry a row, with -1 where there is none.
+
+    Attributes:
+        n_classes: The classes of the whole problem; some may be absent here.
+        given: The labels that came with the data.
+        checked: The true class, where someone has checked the row.
+        weights: How much each row counts.
+    """
+
+    n_classes: int
+    given: Tensor
+    checked: Tensor
+    weights: Tensor
+
+    @classmethod
+    def of(
+        cls,
+        given: Tensor,
+        n_classes: int,
+        checked: Tensor | None = None,
+        weights: Tensor | None = None,
+    ) -> Self:
+        """By default no row is checked, and all count alike."""
+        checked = torch.full(given.shape, -1) if checked is None else checked
+        weights = torch.ones(given.shape) if weights is None else weights
+        return cls(n_classes, given.cpu().long(), checked.cpu().long(), weights.cpu().double())
+
+    def __len__(self) -> int:
+        return len(self.given)
+
+    def take(self, rows: Tensor | np.ndarray | slice) -> Self:
+        """Pick rows by position, mask or slice."""
+        by_row = {name: each for name, each in vars(self).items() if name != "n_classes"}
+        return replace(self, **{name: each[rows] for name, each in by_row.items()})
+
+    @property
+    def is_checked(self) -> Tensor:
+        return self.checked >= 0
+
+    @property
+    def best(self) -> Tensor:
+        """The checked label of each row, or else its given one."""
+        return self.checked.where(self.is_checked, self.given)
+
+    @property
+    def counts(self) -> Tensor:
+        """The rows that carry each given label."""
+        return self.given.bincount(minlength=self.n_classes)
+
+    @property
+    def tiny(self) -> Tensor:
+        """Marks the classes that are too small to tune on, judge or doubt."""
+        return self.counts < TINY_CLASS
+
+    def likelihood(self) -> Tensor:
+        """Of all that is known beside the given label, for each row and true class."""
+        known = (self.is_checked | self.tiny[self.given])[:, None]
+        own = self.best[:, None] == torch.arange(self.n_classes)
+        return torch.where(known, own, ~self.tiny).double()

@@ -1,0 +1,135 @@
+"""The noise model over out-of-fold logits: its transition matrix, combiner and posterior."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from steadfit.noise._combiner import Combiner, floored_log_probs, with_unmixed
+from steadfit.noise._identify import choose_transition
+from steadfit.noise._labels import Labels
+from steadfit.noise._likelihood import (
+    Evidence,
+    fit_combiner,
+    fit_given_labels,
+    fit_transition,
+    joint_log_probs,
+    safe_log,
+)
+from steadfit.noise._tally import checked_weights, count
+from steadfit.noise._transition import NoiseFit, Source
+
+_CHANCE = 2.5  # Standard errors.
+_MOST_CELLS = 1_000_000  # Rows times classes; the few parameters need no more.
+
+
+class Inference(NamedTuple):
+    """What the noise model says of each row; `NoiseEstimate` describes the fields."""
+
+    probabilities: Tensor
+    posterior: Tensor
+    p_wrong: Tensor
+    suggested: Tensor
+
+
+class NoiseModel:
+    """One likelihood over logits of shape `(learners, rows, classes)` and the rows' labels."""
+
+    def __init__(self, logits: Tensor, labels: Labels) -> None:
+        log_probs, self.labels = floored_log_probs(logits.detach().cpu()), labels
+        self.evidence = Evidence(log_probs, labels.given, labels.weights, labels.likelihood())
+        size = max(_MOST_CELLS // labels.n_classes, 20 * labels.n_classes)
+        shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+        self._sample = shuffled[:size].sort().values
+
+    def identify(self) -> tuple[Tensor, Source]:
+        """Give T from the best evidence that there is."""
+        transition, source = self._transition_from_learners()
+        if self.stands_for is None:
+            return transition, source
+        # Count T, unless the checked rows bear out the learners', which rests on far more rows.
+        labels, weights = self.labels, self.stands_for * self.labels.weights
+        counts = count(labels.best, labels.given, labels.n_classes, weights)
+        counts *= weights.sum() / weights.square().sum()  # To their effective number (Kish).
+        kept = transition.diagonal()
+        error = (counts.sum(1) @ (kept * (1 - kept))).sqrt()
+        agrees = (counts.trace() - counts.sum(1) @ kept).abs() <= _CHANCE * error
+        return transition if source == "estimated" and agrees else fit_transition(counts), "checked"
+
+    def fit(self, transition: Tensor) -> Combiner:
+        """Weigh each learner as it is, and with T undone."""
+        return fit_combiner(self._unmixed(self._sample, transition), transition)
+
+    def calibrate(self, transition: Tensor) -> Combiner:
+        """Only scale and shift the logits, so that the result can be folded into a network."""
+        return fit_combiner(self.evidence.take(self._sample), transition)
+
+    def cross_fit(self, combiner: Combiner, folds: Tensor) -> Tensor:
+        """Give p(true | x) for each fold's rows from a combiner fitted to the other folds alone."""
+        probabilities, transition = torch.zeros_like(self.evidence.allowed), combiner.transition
+        unmixes = len(combiner.weights) > len(self.evidence.log_probs)
+        for fold in folds.unique():
+            rows = (folds == fold).nonzero()[:, 0]
+            others = self._sample[folds[self._sample] != fold]
+            evidence = self._unmixed(others, transition) if unmixes else self.evidence.take(others)
+            refitted = fit_combiner(evidence, transition, start=combiner)
+            probabilities[rows] = self._log_true(refitted, rows).exp()
+        return probabilities
+
+    def infer(self, combiner: Combiner, source: Source) -> tuple[NoiseFit, Inference]:
+        """Apply a fitted combiner to every row."""
+        evidence, transition, relabeller = self.evidence, combiner.transition, combiner.relabeller
+        log_true = self._log_true(combiner, torch.arange(len(self.labels)))
+        if relabeller is None:
+            joint = joint_log_probs(evidence, log_true, safe_log(transition))
+        else:
+            joint = relabeller.logits(evidence.log_probs, evidence.labels) + evidence.allowed.log()
+        posterior, own = joint.softmax(1), one_hot(evidence.labels, len(transition)).bool()
+        prior = evidence.weights @ posterior / evidence.weights.sum()
+        # Checked rows also show the consistent mistakes, which the learners take for right.
+        counted = evidence.weights * (1 if self.stands_for is None else self.stands_for)
+        rate = float(counted @ posterior.masked_fill(own, 0).sum(1) / counted.sum())
+        noise = NoiseFit(source, transition, prior, rate)
+        informed = noise.matters or relabeller is not None
+        if source in ("uncertain", "none"):
+            noise = NoiseFit("uncertain" if informed else "none", transition, prior, None)
+        # With T near the identity, q only repeats the label, and the features alone must decide.
+        verdict = posterior if informed else (log_true + evidence.allowed.log()).softmax(1)
+        p_wrong = verdict.masked_fill(own, 0).sum(1)
+        if noise.source == "uncertain" and relabeller is None:
+            # A guess at T may have the wrong shape, so how unexpected the label is counts as much.
+            surprise = 1 - (log_true.exp() @ transition)[own]
+            p_wrong = p_wrong.lerp(surprise, 0.5 * (evidence.allowed.sum(1) > 1).double())
+        return noise, Inference(log_true.exp(), posterior, p_wrong, verdict.argmax(1))
+
+    @cached_property
+    def stands_for(self) -> Tensor | None:
+        """How many rows each checked row stands for, if they can stand for all."""
+        labels = self.labels
+        if not labels.is_checked.any():
+            return None
+        log_given = self._plain.log_true(self.evidence.log_probs).gather(1, labels.given[:, None])
+        return checked_weights(labels.checked, labels.given, -log_given[:, 0])
+
+    @cached_property
+    def _plain(self) -> Combiner:
+        return fit_given_labels(self.evidence.take(self._sample))
+
+    def _transition_from_learners(self) -> tuple[Tensor, Source]:
+        sample, tiny = self.evidence.take(self._sample), self.labels.tiny
+        identity = torch.eye(self.labels.n_classes).double()
+        if not (sample.allowed.sum(1) > 1).any():  # No row is open to doubt.
+            return identity, "none"
+        transition, source = choose_transition(sample, self._plain)
+        trusting = torch.where(tiny | tiny[:, None], identity, transition)
+        return trusting / trusting.sum(1, keepdim=True), source
+
+    def _unmixed(self, rows: Tensor, transition: Tensor) -> Evidence:
+        evidence = self.evidence.take(rows)
+        return evidence._replace(log_probs=with_unmixed(evidence.log_probs, transition))
+
+    def _log_true(self, combiner: Combiner, rows: Tensor) -> Tensor:
+        chunks = (self.evidence.log_probs[:, chunk] for chunk in rows.split(len(self._sample)))
+        return torch.cat([combiner.log_true(chunk) for chunk in chunks])

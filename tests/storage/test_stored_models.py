@@ -1,0 +1,86 @@
+"""Folders written by each format version open whole. Never regenerate them: add a new version.
+
+Beside each folder is what it predicted for new.csv when it was written.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from steadfit import InputError, load
+from steadfit._storage import format1
+from steadfit._storage.folder import VERSION, read_folder
+from steadfit._storage.model import load_model
+from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requirement
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+MODELS = sorted(path.parent for path in FIXTURES.glob("format-*/*/model.json"))
+
+
+def test_every_format_version_has_a_stored_folder():
+    versions = {json.loads((m / "model.json").read_text())["format_version"] for m in MODELS}
+    assert versions == set(range(1, VERSION + 1))
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+@pytest.mark.parametrize("folder", MODELS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_stored_folder_predicts_as_it_did_and_can_be_retuned_and_saved(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("STEADFIT_ENCODERS", str(folder.parent / "encoder"))
+    model, new = load(folder), pd.read_csv(folder.parent / "new.csv")
+    expected = pd.read_csv(folder.with_suffix(".csv"))
+    assert model.predict(new).tolist() == expected["prediction"].tolist()
+    assert model.predict_proba(new) == pytest.approx(expected.iloc[:, 2:].to_numpy(), abs=1e-5)
+    assert len(model.label_issues_) == 150
+    model.retune("accuracy", require=()).save(tmp_path / "again")
+    assert load(tmp_path / "again").predict_proba(new) == pytest.approx(model.predict_proba(new))
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("format-1/*/model.json")), ids=lambda path: path.parent.name
+)
+def test_format_1_is_written_with_the_keys_and_values_of_the_release(folder):
+    stored, written = read_folder(folder.parent), format1.write(load_model(folder.parent))
+    for key in ("format", "format_version", "written_by", "texts", "sha256", "columns"):
+        stored.pop(key), written.pop(key, None)
+    assert set(stored) == {key for key, value in written.items() if value is not None}
+    for key, value in stored.items():
+        if isinstance(value, torch.Tensor):
+            assert torch.equal(torch.as_tensor(written[key]), value), key
+        elif not key.endswith("booster"):  # LightGBM words its text by its own version.
+            assert json.loads(json.dumps(written[key])) == value, key
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+@pytest.mark.parametrize(
+    "objective",
+    [
+        "head_tail_recall",
+        Cost([[0, 1, 2], [1, 0, 1], [4, 2, 0]]),
+        HeadTailRecall(["middling"]),
+        QuadraticKappa(["rare", "common", "middling"]),
+    ],
+)
+def test_an_objective_and_its_rules_survive_saving(objective):
+    rules = ["coverage[*]>=0.05", Requirement("recall", ["common", "rare"], 0.4)]
+    result = load(FIXTURES / "format-1/network").retune(objective, require=rules)._result
+    state = format1.write(result)
+    state["goal"] = json.loads(json.dumps(state["goal"]))
+    assert format1.read(state).predictor.goal == result.predictor.goal
+
+
+@pytest.mark.parametrize(
+    "damage", [{"kind": "code"}, {"name": 3}, {"name": "day"}, {"levels": ["a"]}, {"parts": 1}]
+)
+def test_a_damaged_column_of_format_1_is_refused(damage, tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1/network", tmp_path / "model")
+    manifest = json.loads((folder / "model.json").read_text())
+    manifest["columns"]["columns"][0] |= damage
+    (folder / "model.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match="damaged"):
+        load(folder)
