@@ -189,7 +189,7 @@ def test_saving_and_loading_keeps_everything(table, fitted, tmp_path, objective)
     pd.testing.assert_frame_equal(loaded.label_issues_, model.label_issues_)
     retuned = [each.retune("min_recall").predict(table.features) for each in (loaded, model)]
     assert np.array_equal(*retuned)
-    assert json.loads((tmp_path / "model/model.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "model/model.json").read_text())["format_version"] == 2
 
 
 @pytest.mark.filterwarnings("ignore:The label can be read off")

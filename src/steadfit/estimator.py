@@ -24,7 +24,7 @@ from steadfit._pipeline.predictor import Prediction
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import showing_progress
 from steadfit._report.suspects import label_issues
-from steadfit._storage.model import load_model, save_model
+from steadfit._storage.model import load_model, save_model, save_report
 from steadfit._threads import using_threads
 from steadfit.objectives.internal import Objective, Require
 
@@ -42,6 +42,9 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         objective: A name such as "min_recall", an object from `steadfit.objectives`, or any
             function of the confusion matrix C[true, predicted] for which higher is better.
         require: Rules such as "recall[fraud]>=0.9".
+        learners: A list of what to stack: "default" for steadfit's own learners; any scikit-learn
+            classifier or Pipeline; or columns of X that hold probabilities, as
+            "probabilities:PREFIX" or a dict from each class to its column.
         noise: "auto", the share of wrong labels, or a matrix T[true, given].
         mode: "blend" cross-fits several learners. "network" trains one, and uses unlabelled rows.
         threat: An opponent who may nudge the numeric columns, such as "linf:0.1" or a `Threat`,
@@ -66,6 +69,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         objective: Objective = "balanced_accuracy",
         *,
         require: Require = (),
+        learners: Any = "default",
         noise: Any = "auto",
         mode: str = "blend",
         threat: Any = None,
@@ -78,6 +82,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.objective = objective
         self.require = require
+        self.learners = learners
         self.noise = noise
         self.mode = mode
         self.threat = threat
@@ -94,7 +99,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         """Learn from the rows of X.
 
         Args:
-            X: A DataFrame or a two-dimensional array.
+            X: A DataFrame, a two-dimensional array, or a sequence of texts.
             y: Labels of any type. A missing one marks an unlabelled row; -1 is an ordinary class.
             sample_weight: How often each row counts, relative to the others; 0 drops it.
             groups: Rows of one group, such as a patient, are held out together.
@@ -157,6 +162,11 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         save_model(self._result, Path(path))
 
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as one HTML file. `save` puts the same page in the model folder."""
+        check_is_fitted(self)
+        save_report(self._result, Path(path))
+
     @property
     def label_issues_(self) -> pd.DataFrame:
         check_is_fitted(self)
@@ -216,6 +226,8 @@ def _as_frame(X: Any) -> pd.DataFrame:
     """A DataFrame with unique text as column names. Tables of other libraries are converted."""
     if not isinstance(X, pd.DataFrame):
         X = X.to_pandas() if hasattr(X, "to_pandas") else X
+    if _is_list_of_texts(X):
+        X = pd.DataFrame({0: X})
     if not isinstance(X, pd.DataFrame):
         X = np.array(X, dtype=object) if isinstance(X, list) and _is_ragged_in_type(X) else X
         X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False), copy=False)
@@ -228,6 +240,11 @@ def _as_frame(X: Any) -> pd.DataFrame:
         raise InputError(f"X has more than one column named {twice}. Rename or drop them.")
     unnamed = list(X.columns) == list(range(X.shape[1]))
     return X.set_axis(_positional_names(X.shape[1]) if unnamed else names, axis=1)
+
+
+def _is_list_of_texts(X: Any) -> bool:
+    flat = isinstance(X, list | tuple) or getattr(X, "ndim", 2) == 1
+    return flat and any(isinstance(cell, str) for cell in X)
 
 
 def _is_ragged_in_type(rows: list) -> bool:

@@ -47,8 +47,12 @@ def make_dataset(
     groups: Any = None,
     checked: Any = None,
     encoder: str | None = None,
+    columns: list[str] | None = None,
 ) -> Dataset:
-    """Check what the user gave. Whatever is wrong with it is raised here, before any training."""
+    """Check what the user gave. Whatever is wrong with it is raised here, before any training.
+
+    Features are made of `columns`, by default all. With none, the frame serves only as it is.
+    """
     n_rows = len(frame)
     y, weights = as_column(y, n_rows, "y"), row_weights(weights, n_rows)
     y = y if weights.all() else y[weights > 0]
@@ -63,9 +67,10 @@ def make_dataset(
     frame = frame if len(positions) == n_rows else frame.iloc[positions]
     given, trusted, weights = given[positions], trusted[positions], weights[positions]
     labels = Labels(len(classes), *map(torch.tensor, (given, trusted, weights / weights.mean())))
-    features = fit_features(frame, encoder=encoder)
+    source = frame if columns is None or len(columns) == frame.shape[1] else frame[columns]
+    features = Features([]) if columns == [] else fit_features(source, encoder=encoder)
     groups = None if groups is None else _group_codes(groups, n_rows)[positions]
-    used = frame[features.columns]
+    used = frame[features.columns] if features.columns else frame
     note(*features.notes)
     note(*label_notes(used, classes[given]), caution=True)
     note(*_tiny_class_note(classes, labels.counts.numpy()), caution=True)

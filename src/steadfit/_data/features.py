@@ -96,7 +96,7 @@ class Features:
             frame: From `read_table` or `stream_table`, or any DataFrame.
             tuned: Fine-tuned encoders by kind, in place of the pretrained ones.
         """
-        frame = _select(frame, self.columns)
+        frame = select_columns(frame, self.columns)
         dialect = dialect_of(frame)
         problems: Problems = Counter()
         numbers = self._numbers(frame, dialect, problems)
@@ -119,7 +119,7 @@ class Features:
 
     def cells(self, frame: pd.DataFrame, name: str) -> list[str]:
         """A text or image column as its encoder takes it: texts or paths, "" where missing."""
-        frame = _select(frame, [name])
+        frame = select_columns(frame, [name])
         codes, texts = distinct(frame[name])
         read = dialect_of(frame).path if name in self.image_columns else level
         values = [read(text) for text in texts.tolist()]
@@ -141,7 +141,7 @@ class Features:
         return numbers
 
 
-def _select(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+def select_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """Pick columns by name. Failing an exact match, case and spacing are overlooked."""
     present = list(frame.columns)
     if present == names:

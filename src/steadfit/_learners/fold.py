@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from steadfit._data.encoded import Encoded
+from steadfit._data.features import select_columns
 from steadfit._learners.correction import Correction
 from steadfit._learners.effort import Effort
 from steadfit._learners.scaling import Scaling
@@ -27,6 +28,10 @@ class Inputs:
 
     def __len__(self) -> int:
         return len(self.encoded)
+
+    def raw(self, names: list[str]) -> pd.DataFrame:
+        """Some of the user's own columns, in this order."""
+        return select_columns(self.frame, names)
 
     def take(self, rows: np.ndarray | slice) -> "Inputs":
         """Pick rows by position, mask or slice."""
@@ -88,6 +93,16 @@ class Fold:
     device: torch.device | str = "cpu"
     gains: np.ndarray | None = None
     correction: Correction | None = None
+
+    @property
+    def whole(self) -> Subset:
+        """The training and the validation rows together, in their own order."""
+        parts = dict.fromkeys([self.train, self.validation])
+        rows = np.concatenate([np.arange(len(each.source))[each.rows] for each in parts])
+        labels, weights = (
+            torch.cat([getattr(each, of) for each in parts]) for of in ("labels", "weights")
+        )
+        return Subset(self.train.source, labels, weights, rows).take(rows.argsort())
 
     @property
     def n_classes(self) -> int:

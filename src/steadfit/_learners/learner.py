@@ -12,6 +12,7 @@ from torch import Tensor
 from steadfit._learners.fold import Fold, Inputs
 
 _CHUNK = 4096
+_SMOOTHING = 0.02  # Stored models rely on it.
 KINDS: dict[str, type["FittedLearner"]] = {}
 
 
@@ -81,3 +82,8 @@ class Constant(FittedLearner, kind="constant"):
 
     def logits(self, inputs: Inputs) -> Tensor:
         return self.log_shares.expand(len(inputs), -1)
+
+
+def smoothed_logits(shares: np.ndarray) -> Tensor:
+    """Of other people's probabilities. A forest or a language model says 0 without being sure."""
+    return torch.from_numpy(shares + _SMOOTHING / shares.shape[1]).log()

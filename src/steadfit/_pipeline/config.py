@@ -17,6 +17,7 @@ class Config:
 
     objective: Objective = "balanced_accuracy"
     require: Require = ()
+    learners: Any = "default"
     noise: Any = "auto"
     mode: str = "blend"
     threat: Any = None
@@ -34,3 +35,13 @@ class Config:
         if self.threat is not None:
             parse_threat(self.threat)
             object.__setattr__(self, "mode", "network")
+        if self.mode == "network" and self.learner_list != ["default"]:
+            raise InputError(
+                "Network mode, which a threat implies, trains one network and no other learners. "
+                "Leave out the learners or the probabilities, or use the mode 'blend'."
+            )
+
+    @property
+    def learner_list(self) -> list[Any]:
+        """The entries of `learners`, which may be a single one."""
+        return list(self.learners) if isinstance(self.learners, list | tuple) else [self.learners]

@@ -29,7 +29,7 @@ def excerpts(dataset: Dataset, p_wrong: Tensor) -> dict[int, Excerpt]:
     order = p_wrong.masked_fill(dataset.labels.is_checked, -1).argsort(descending=True, stable=True)
     top = order[:SUSPECTS_SHOWN].numpy()
     frame = dataset.frame.iloc[top]
-    columns = (features.text_columns or features.columns)[:_MOST_CELLS]
+    columns = (features.text_columns or features.columns or list(frame))[:_MOST_CELLS]
     images: list[bytes | None] = [None] * len(top)
     if features.image_columns:
         images = [thumbnail(cell) for cell in features.cells(frame, features.image_columns[0])]

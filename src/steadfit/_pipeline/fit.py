@@ -10,7 +10,7 @@ from torch import Tensor
 
 from steadfit._data.dataset import Dataset, make_dataset
 from steadfit._devices import current_device, using_device
-from steadfit._learners import DEFAULT_LEARNERS
+from steadfit._learners.choice import choose_learners
 from steadfit._learners.effort import EFFORTS
 from steadfit._learners.out_of_fold import OutOfFold
 from steadfit._network.fit import fit_network
@@ -44,8 +44,15 @@ def fit(
     with collecting_notes() as notes, using_device(config.device):
         # 1. Encode: check the input, and freeze the columns and the classes.
         current_device()
+        learners, featured = choose_learners(config.learner_list, list(frame.columns))
         dataset = make_dataset(
-            frame, y, weights=weights, groups=groups, checked=checked, encoder=config.encoder
+            frame,
+            y,
+            weights=weights,
+            groups=groups,
+            checked=checked,
+            encoder=config.encoder,
+            columns=featured,
         )
         goal = _goal(config.objective, config.require, dataset.classes, dataset.labels.counts)
         stated = stated_transition(config.noise, len(dataset.classes))
@@ -55,12 +62,12 @@ def fit(
 
         # 2. Learn: predict every row from the other folds.
         folds = CrossFit(dataset, effort if in_blend_mode else EFFORTS["quick"], config.seed)
-        folds.train(DEFAULT_LEARNERS)
+        folds.train(learners)
 
         # 3. Model the noise, and learn again through it. A network cannot speak for the labels
         # that it was trained on, so network mode too takes its T and its suspects from here.
         model: BlendModel | NetworkModel
-        (model, held, inference), selection = model_the_noise(folds, DEFAULT_LEARNERS, stated), None
+        (model, held, inference), selection = model_the_noise(folds, learners, stated), None
         del folds  # It holds the encoded rows.
         if not in_blend_mode:
             model, held, selection = fit_network(

@@ -20,7 +20,7 @@ from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner
 from steadfit._learners.out_of_fold import OutOfFold, independent
 from steadfit._learners.scaling import Scaling
-from steadfit._notes import note
+from steadfit._notes import note, noting_warnings
 from steadfit._pipeline.predictor import BlendModel
 from steadfit._progress import progress_bar
 from steadfit._threads import run_tasks
@@ -71,7 +71,7 @@ class CrossFit:
         due = [each for each in due if any(map(each.applies, self.folds))]
         every = list(range(len(self.folds)))
         title = "Training again, allowing for wrong labels" if noise else "Training"
-        with progress_bar(title, len(due) * len(every)) as advance:
+        with progress_bar(title, len(due) * len(every)) as advance, noting_warnings():
             for wave in ([each for each in due if each.first == first] for first in (True, False)):
                 tasks = [
                     partial(_fit_folds, each, {at: self.folds[at] for at in batch}, self.fold_of)

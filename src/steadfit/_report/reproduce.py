@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steadfit._errors import InputError
+from steadfit._learners.probabilities import SCHEME
 from steadfit._pipeline.config import Config
 from steadfit._pipeline.result import Origin, Summary
 from steadfit.attacks import Threat
@@ -52,6 +53,7 @@ def reproduction(goal: Goal, summary: Summary) -> list[Snippet]:
 def _command(origin: Origin, config: Config, aim: dict[str, Any]) -> str:
     columns = dict(vars(origin))
     data, reading = columns.pop("data") or ".", vars(columns.pop("reading"))
+    columns["probabilities"] = [each.removeprefix(SCHEME) for each in config.learner_list[1:]]
     words = ["steadfit", "fit", f"./{data}" if data.startswith("-") and data != "-" else data]
     for name, value in (columns | aim | _settings(config) | reading).items():
         words += _flag(name.replace("_", "-"), value)
@@ -103,6 +105,8 @@ def _python_fit(goal: Goal, summary: Summary) -> str:
         for name, value in _settings(summary.config).items()
         if value is not None
     }
+    if summary.config.learner_list != ["default"]:
+        settings["learners"] = repr(summary.config.learner_list)
     imports = _imports("SteadfitClassifier", goal)
     if isinstance(summary.config.threat, Threat):
         imports += "from steadfit.attacks import Threat\n"

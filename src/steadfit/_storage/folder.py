@@ -17,7 +17,7 @@ from steadfit._files import atomic_folder, check_writable
 from steadfit._version import __version__
 
 FORMAT = "steadfit model"
-VERSION = 1
+VERSION = 2
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 _REMEDY = "Copy the folder again from its source, or fit the model again."
 

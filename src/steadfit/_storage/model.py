@@ -5,9 +5,10 @@ from pathlib import Path
 
 from safetensors import torch as safetensors
 
+from steadfit._files import atomic_file
 from steadfit._pipeline.result import FitResult
 from steadfit._report.suspects import suspect_table, to_csv
-from steadfit._storage import format1
+from steadfit._storage import format1, format2
 from steadfit._storage.folder import read_file, read_folder, reading, tensors_to_bytes, write_folder
 
 REPORT_FILE, SUSPECTS_FILE, ROWS_FILE = "report.html", "suspects.csv", "held_out.safetensors"
@@ -17,11 +18,11 @@ def save_model(result: FitResult, path: Path) -> list[str]:
     """Write the folder, and name the files in it that prediction does not need."""
     from steadfit._report.page import render  # Prediction never pays for importing jinja2.
 
-    state, extras = format1.write(result), {REPORT_FILE: render(result)}
+    state, extras = format2.write(result), {REPORT_FILE: render(result)}
     if result.rows is not None:
         # The byte-order mark makes Excel read the file as UTF-8.
         extras[SUSPECTS_FILE] = to_csv(suspect_table(result)).encode("utf-8-sig")
-        extras[ROWS_FILE] = tensors_to_bytes(format1.write_rows(result.rows))
+        extras[ROWS_FILE] = tensors_to_bytes(format2.write_rows(result.rows))
     write_folder(path, state, extras)
     return list(extras)
 
@@ -30,8 +31,17 @@ def load_model(path: Path, *, with_rows: bool = True) -> FitResult:
     """Read a model folder."""
     state = read_folder(path)
     with reading(path):
-        result = format1.read(state)
+        version = {1: format1, 2: format2}[state["format_version"]]
+        result = version.read(state)
         if not (with_rows and (path / ROWS_FILE).exists()):
             return result
         tensors = safetensors.load(read_file(path, state, ROWS_FILE))
-        return replace(result, rows=format1.read_rows(tensors, result.noise))
+        return replace(result, rows=version.read_rows(tensors, result.noise))
+
+
+def save_report(result: FitResult, path: Path) -> None:
+    """Write the report alone."""
+    from steadfit._report.page import render
+
+    with atomic_file(path) as draft:
+        draft.write_bytes(render(result))

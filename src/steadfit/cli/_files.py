@@ -8,6 +8,7 @@ import pandas as pd
 from steadfit._data.options import ReadOptions
 from steadfit._data.table import read_table
 from steadfit._errors import InputError, suggest
+from steadfit._learners.probabilities import SCHEME
 from steadfit._pipeline.config import Config
 from steadfit._pipeline.fit import fit
 from steadfit._pipeline.result import FitResult, Origin
@@ -35,6 +36,8 @@ def fit_file(
 ) -> FitResult:
     """Fit a model to a file, telling the user what was guessed and noticed on the way."""
     options: dict[str, Any] = vars(training) | {"noise": _noise(training.noise)}
+    if columns.probabilities:
+        options["learners"] = ["default", *(SCHEME + prefix for prefix in columns.probabilities)]
     config = Config(objective=chosen_objective(aim), require=aim.require, **options)
     checked_file = Path(columns.checked) if columns.checked else None
     checked_file = checked_file if checked_file and checked_file.is_file() else None
@@ -61,6 +64,7 @@ def fit_file(
         "checked": checked_name,
         "reading": reading or ReadOptions(),
     }
+    del named["probabilities"]  # The config holds them.
     origin, names = Origin(data.name, **named), None if ids is None else ids.fillna("").tolist()
     with showing_progress():
         result = fit(

@@ -28,6 +28,8 @@ class Columns:
         group: Rows with the same value here, such as one patient's, are held out together.
         checked: Trusted labels for some rows: a column, or a suspects.csv whose "checked" column
             has been filled in.
+        probabilities: Columns named by this prefix and then a class hold someone's probabilities,
+            as from a language model. They join the learners. Repeat the flag for several.
     """
 
     target: str
@@ -35,6 +37,7 @@ class Columns:
     ignore: _Repeatable = ()
     group: str | None = None
     checked: str | None = None
+    probabilities: _Repeatable = ()
 
 
 @Parameter(name="*", group=Group("Objective", sort_key=2))

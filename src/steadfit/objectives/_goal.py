@@ -51,6 +51,14 @@ def _alike(name: str, known: str) -> bool:
     return name.strip() == known or (value is not None and value == as_number(known))
 
 
+def find_class(name: str, classes: Sequence[str], source: str) -> int:
+    """Find a class by name, else without outer spaces, else by value: "1" finds 1.0."""
+    near = (known for known in classes if _alike(name, known))
+    if (match := name if name in classes else next(near, None)) is None:
+        raise InputError(f"{source} names {name!r}, which is not a class. {suggest(name, classes)}")
+    return classes.index(match)
+
+
 @dataclass(frozen=True)
 class Goal:
     """What a model is tuned for and judged by. Build one with `bind_goal`.
@@ -197,17 +205,8 @@ class Goal:
         return matrix[rows][:, rows]
 
     def indices(self, names: Iterable[str], source: str) -> list[int]:
-        """Find classes by name, else without outer spaces, else by value: "1" finds 1.0."""
-        found = []
-        for name in names:
-            near = (known for known in self.classes if _alike(name, known))
-            match = name if name in self.classes else next(near, None)
-            if match is None:
-                raise InputError(
-                    f"{source} names {name!r}, which is not a class. {suggest(name, self.classes)}"
-                )
-            found.append(self.classes.index(match))
-        return found
+        """Find classes by name."""
+        return [find_class(name, self.classes, source) for name in names]
 
     @cached_property
     def _score(self) -> Callable[[Tensor], Tensor]:

@@ -4,7 +4,7 @@ from steadfit.objectives._bind import bind_goal, bind_to_outputs, checked_object
 from steadfit.objectives._custom import UnsavedFunction
 from steadfit.objectives._decision import bayes_rule, tune_rule
 from steadfit.objectives._gain import LEAST_MIX, Policy, logit_gradient, pair_chances, pair_gains
-from steadfit.objectives._goal import DESCRIPTIONS, SPECS, Goal, as_number
+from steadfit.objectives._goal import DESCRIPTIONS, SPECS, Goal, as_number, find_class
 from steadfit.objectives._interval import interval
 from steadfit.objectives._losses import csst_loss, csst_mask, logit_adjusted_loss
 from steadfit.objectives._metrics import ratio, shares, soft_targets

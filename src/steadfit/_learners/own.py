@@ -1,0 +1,161 @@
+"""A user's scikit-learn classifier or Pipeline as a learner. It is given the raw frame."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+from torch import Tensor
+
+from steadfit._errors import InputError, listing
+from steadfit._learners.fold import Fold, Inputs
+from steadfit._learners.learner import Constant, FittedLearner, Learner, smoothed_logits
+from steadfit._notes import note, speaker
+
+_BY_CLASS = ("class_weight", "class_weights", "sampling_strategy")  # Parameters keyed by label.
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator(FittedLearner, kind="estimator"):
+    """A fitted clone, whose labels 0, 1, ... stand for the classes `present` in its fold."""
+
+    name: str
+    estimator: Any
+    columns: list[str]
+    present: np.ndarray
+    n_classes: int
+
+    def logits(self, inputs: Inputs) -> Tensor:
+        shares = np.zeros((len(inputs), self.n_classes))
+        X = _as_expected(self.estimator, inputs.raw(self.columns))
+        with _naming(self.name, "predict"):
+            shares[:, self.present] = self._shares(X)
+            if not (np.isfinite(shares) & (shares >= 0)).all():
+                raise ValueError("its probabilities hold NaN, infinity or a negative number")
+        return smoothed_logits(shares)
+
+    def _shares(self, X: Any) -> np.ndarray:
+        """From the most telling method that the estimator has. The combiner calibrates them."""
+        if hasattr(self.estimator, "predict_proba"):
+            return np.asarray(self.estimator.predict_proba(X))
+        if hasattr(self.estimator, "decision_function"):
+            scores = np.asarray(self.estimator.decision_function(X))
+            scores = np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
+            by_pair = "ovo" in map(str, self.estimator.get_params().values())
+            if scores.shape[1] == len(self.present) and not by_pair:
+                return softmax(scores, axis=1)
+        return np.eye(len(self.present))[np.ravel(self.estimator.predict(X)).astype(int)]
+
+    def state(self) -> NoReturn:
+        raise InputError(
+            f"This model holds your own estimator, {self.name}, and a model folder stores no code. "
+            "Keep it as you would any estimator, with pickle or joblib.dump; "
+            "report(path) writes its report."
+        )
+
+
+def own_learner(estimator: Any, columns: list[str], taken: list[str]) -> Learner:
+    """Wrap a classifier, under a name that none of the other learners has `taken`."""
+    if isinstance(estimator, type):
+        raise InputError(
+            f"learners holds the class {estimator.__name__}. Call it: {estimator.__name__}()."
+        )
+    if not all(hasattr(estimator, each) for each in ("fit", "predict", "get_params")):
+        raise InputError(
+            f"learners holds {estimator!r:.80}. Each must be 'default', a scikit-learn classifier "
+            "or Pipeline, 'probabilities:PREFIX', or a dict from each class to its column."
+        )
+    name = stem = type(_steps(estimator)[-1]).__name__
+    kind = getattr(estimator, "_estimator_type", None)
+    if isinstance(estimator, BaseEstimator):
+        kind = get_tags(estimator).estimator_type
+    if kind not in (None, "classifier"):
+        raise InputError(f"The learner {name} is a {kind}. Use a classifier.")
+    for number in range(2, len(taken) + 2):
+        name = f"{stem} {number}" if name in taken else name
+    return Learner(name, partial(_fit, name, estimator, columns), first=True)
+
+
+def _fit(name: str, template: Any, columns: list[str], fold: Fold) -> Estimator | Constant:
+    """Fit to the fold's training and validation rows together, since it stops by itself."""
+    rows = fold.whole
+    present, y = np.unique(rows.labels.numpy(), return_inverse=True)
+    if len(present) == 1:
+        return Constant.of(fold)
+    if len(present) < fold.n_classes:
+        absent = listing(np.delete(fold.classes, present))
+        note(f"In some fold, {name} had no row of the class {absent} to learn from.")
+    X = _as_expected(template, rows.source.frame.iloc[rows.rows][columns])
+    with _naming(name, "fit"):
+        estimator = _cloned(template, fold.classes[present], fold.seed)
+        estimator.fit(X, y, **_weight_argument(name, estimator, rows.weights.numpy()))
+    return Estimator(name, estimator, columns, present, fold.n_classes)
+
+
+def _cloned(template: Any, classes: np.ndarray, seed: int) -> Any:
+    """Seed what is unseeded, and rekey weights by label, as it is shown labels 0, 1, and so on."""
+    estimator, changes = clone(template), dict[str, Any]()
+    for key, value in estimator.get_params().items():
+        parameter = key.rpartition("__")[2]
+        if parameter == "random_state" and value is None:
+            changes[key] = seed
+        elif parameter in _BY_CLASS and isinstance(value, dict):
+            changes[key] = {at: value[each] for at, each in enumerate(classes) if each in value}
+    return estimator.set_params(**changes) if changes else estimator
+
+
+def _weight_argument(name: str, estimator: Any, weights: np.ndarray) -> dict[str, np.ndarray]:
+    if np.ptp(weights) == 0:
+        return {}
+    prefix = ""
+    while isinstance(estimator, Pipeline):
+        step, estimator = estimator.steps[-1]
+        prefix += f"{step}__"
+    if has_fit_parameter(estimator, "sample_weight"):
+        return {f"{prefix}sample_weight": weights}
+    note(
+        f"{name} takes no sample_weight, so it trained without. Every later step uses the weights."
+    )
+    return {}
+
+
+def _as_expected(estimator: Any, frame: pd.DataFrame) -> pd.DataFrame | pd.Series:
+    """A Pipeline that starts with a text vectoriser takes one column, not a table."""
+    first = _steps(estimator)[0]
+    if not isinstance(first, BaseEstimator) or get_tags(first).input_tags.two_d_array:
+        return frame
+    if frame.shape[1] > 1:
+        raise InputError(
+            f"{type(first).__name__} reads one column, and X has {listing(frame.columns)}. "
+            "Name its column with a ColumnTransformer at the start of the Pipeline."
+        )
+    return frame.iloc[:, 0]
+
+
+def _steps(estimator: Any) -> list[Any]:
+    if not isinstance(estimator, Pipeline):
+        return [estimator]
+    return [inner for _, step in estimator.steps for inner in _steps(step)]
+
+
+@contextmanager
+def _naming(name: str, action: str) -> Iterator[None]:
+    """Put the learner's name to its failures and warnings."""
+    token = speaker.set(name)
+    try:
+        yield
+    except Exception as error:  # Each library raises its own kinds.
+        raise InputError(
+            f"The learner {name} failed to {action}: {type(error).__name__}: {error!s:.500} "
+            "It is given X as you passed it, so any encoding or imputing belongs in its Pipeline."
+        ) from error
+    finally:
+        speaker.reset(token)
