@@ -57,12 +57,12 @@ class Selector(nn.Module):
             raise InputError(f"{method!r} needs the share of wrong labels: set Teaching(forget=).")
         self.teaching, self.n_peers = teaching, n_peers
         if method == "self_paced":
-            self.register_buffer("threshold", torch.full((n_peers, 1), math.nan))
+            self.register_buffer("threshold", torch.full((n_peers, 1), math.nan).float())
         if method in _CNLCU:
             if n_rows is None:
                 raise InputError("CNLCU remembers each row's losses: pass n_rows=len(dataset).")
             window = _CNLCU[method][1]
-            self.register_buffer("history", torch.zeros(n_peers, n_rows, window))
+            self.register_buffer("history", torch.zeros(n_peers, n_rows, window).float())
             self.register_buffer("picked", torch.zeros_like(self.history, dtype=torch.bool))
             self.register_buffer("visited", torch.full((n_rows, window), -1))
 
@@ -132,7 +132,7 @@ class Selector(nn.Module):
         if keep == 1:
             return torch.ones_like(losses, dtype=torch.bool)
         quantile = losses.float().nanquantile(keep, dim=-1, keepdim=True)
-        smoothed = quantile.lerp(self.threshold, _THRESHOLD_DECAY)
+        smoothed = quantile.lerp(self.threshold.float(), _THRESHOLD_DECAY)
         self.threshold.copy_(smoothed.where(self.threshold.isfinite(), quantile))
         return losses.float() <= self.threshold
 

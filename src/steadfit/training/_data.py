@@ -105,28 +105,36 @@ class Rows:
 
 @dataclass(frozen=True)
 class Reader:
-    """Turns what a user passes as data into `Rows`."""
+    """Turns what a user passes as data into `Rows`.
+
+    Attributes:
+        dtype: What arrays of floats become. Inputs that are tensors keep their type.
+        generator: Seeds the workers. By default the global one does.
+    """
 
     device: torch.device
+    dtype: torch.dtype
     collate: Callable[[list], Any] | None = None
     workers: int = 0
+    generator: torch.Generator | None = None
 
     def labelled(self, data: Any, name: str) -> Rows:
         """Read `(inputs, targets[, weights])`, a dict with "labels", or a Dataset of either."""
         data = data.tensors if type(data) is TensorDataset else data
         arrays = isinstance(data, list) and data and hasattr(data[0], "__array__")
         if arrays or isinstance(data, tuple | Mapping):
-            inputs, targets, weights = _split(data, name)
+            inputs, targets, weights = _split(data, name, self.dtype)
             return self._from_tensors(inputs, name, targets, weights)
         everything = _places(data, name)
         parts = [
-            _split(batch, name)[1:] for batch in self._loader(data, everything.split(_SCAN_ROWS))
+            _split(batch, name, self.dtype)[1:]
+            for batch in self._loader(data, everything.split(_SCAN_ROWS))
         ]
         all_targets, all_weights = zip(*parts, strict=True)
 
         def load(row_sets: Sequence[Tensor]) -> Iterator[Minibatch]:
             for batch in self._loader(data, row_sets):
-                yield Minibatch(*self._moved(_split(batch, name)[:2]))
+                yield Minibatch(*self._moved(_split(batch, name, self.dtype)[:2]))
 
         weights = None if all_weights[0] is None else torch.cat(all_weights)
         return Rows(load, everything, torch.cat(all_targets), _plausible(weights, name))
@@ -147,7 +155,7 @@ class Reader:
     def _from_tensors(
         self, inputs: Any, name: str, targets: Tensor | None, weights: Tensor | None
     ) -> Rows:
-        inputs = _as_inputs(inputs, name)
+        inputs = _as_inputs(inputs, name, self.dtype)
         lengths = [len(part) if part.ndim else 0 for part in tensors_of((inputs, targets, weights))]
         if len(set(lengths)) > 1 or not lengths[0]:
             raise InputError(
@@ -168,6 +176,7 @@ class Reader:
             batch_sampler=[rows.tolist() for rows in row_sets],
             collate_fn=self.collate,
             num_workers=self.workers,
+            generator=self.generator,
             pin_memory=self.device.type == "cuda",
         )
 
@@ -197,10 +206,10 @@ def _without_labels(batch: Any) -> Inputs:
     return {key: part for key, part in batch.items() if key not in _LABEL_KEYS}
 
 
-def _split(batch: Any, name: str) -> tuple[Inputs, Tensor, Tensor | None]:
+def _split(batch: Any, name: str, dtype: torch.dtype) -> tuple[Inputs, Tensor, Tensor | None]:
     if isinstance(batch, Mapping):
         if key := next((key for key in _LABEL_KEYS if key in batch), None):
-            return _without_labels(batch), _as_targets(batch[key], name), None
+            return _without_labels(batch), _as_targets(batch[key], name, dtype), None
         raise InputError(f"{name} has the keys {listing(batch)}. Put its targets under 'labels'.")
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         raise InputError(
@@ -208,10 +217,10 @@ def _split(batch: Any, name: str) -> tuple[Inputs, Tensor, Tensor | None]:
             "or a Dataset of these. Group several inputs in a tuple or a dict."
         )
     weights = _as_weights(batch[2], name) if len(batch) == 3 else None
-    return batch[0], _as_targets(batch[1], name), weights
+    return batch[0], _as_targets(batch[1], name, dtype), weights
 
 
-def _as_tensor(values: Any, what: str) -> Tensor:
+def _as_tensor(values: Any, what: str, dtype: torch.dtype) -> Tensor:
     if isinstance(values, Tensor):
         return values.detach()
     try:
@@ -221,19 +230,19 @@ def _as_tensor(values: Any, what: str) -> Tensor:
             f"The {what} are not an array of numbers. Encode them, or use SteadfitClassifier, "
             "which reads any table and any labels."
         ) from None
-    return tensor.to(torch.get_default_dtype()) if tensor.is_floating_point() else tensor
+    return tensor.to(dtype) if tensor.is_floating_point() else tensor
 
 
-def _as_inputs(inputs: Any, name: str) -> Inputs:
+def _as_inputs(inputs: Any, name: str, dtype: torch.dtype) -> Inputs:
     if isinstance(inputs, Mapping):
-        return {key: _as_inputs(part, name) for key, part in inputs.items()}
+        return {key: _as_inputs(part, name, dtype) for key, part in inputs.items()}
     if isinstance(inputs, tuple):
-        return tuple(_as_inputs(part, name) for part in inputs)
-    return _as_tensor(inputs, f"inputs of {name}")
+        return tuple(_as_inputs(part, name, dtype) for part in inputs)
+    return _as_tensor(inputs, f"inputs of {name}", dtype)
 
 
-def _as_targets(values: Any, name: str) -> Tensor:
-    targets = _as_tensor(values, f"targets of {name}").cpu()
+def _as_targets(values: Any, name: str, dtype: torch.dtype) -> Tensor:
+    targets = _as_tensor(values, f"targets of {name}", dtype).cpu()
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
     if targets.ndim == 2 and targets.is_floating_point() and (targets >= 0).all():
         if (off := (targets.sum(1) - 1).abs() > 0.01).any():
@@ -256,7 +265,7 @@ def _as_targets(values: Any, name: str) -> Tensor:
 
 
 def _as_weights(values: Any, name: str) -> Tensor:
-    weights = _as_tensor(values, f"weights of {name}").cpu().float()
+    weights = _as_tensor(values, f"weights of {name}", torch.float32).cpu().float()
     if weights.ndim != 1 or not (weights.isfinite() & (weights >= 0)).all():
         raise InputError(
             f"The third part of {name} is read as row weights: one finite number of at least 0 a "

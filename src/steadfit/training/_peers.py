@@ -15,6 +15,23 @@ from steadfit.training._data import Inputs, Minibatch, Rows, even_batches
 from steadfit.training._world import World
 
 
+def input_dtype(model: nn.Module) -> torch.dtype:
+    """The type in which a model is given arrays of floats, whatever torch's default is."""
+    double = any(parameter.dtype == torch.float64 for parameter in model.parameters())
+    return torch.float64 if double else torch.float32
+
+
+def make_trainable(model: nn.Module, device: torch.device) -> None:
+    """Move a model to the device. Tensors made in inference mode become ordinary ones, in place."""
+    for tensor in [*model.parameters(), *model.buffers()]:
+        if not nn.parameter.is_lazy(tensor) and tensor.is_inference():
+            copy = tensor.detach().clone()
+            if isinstance(tensor, nn.Parameter):
+                copy = nn.Parameter(copy, tensor.requires_grad)
+            torch.utils.swap_tensors(tensor, copy)
+    model.to(device)
+
+
 class Network(nn.Module):
     """A user's model, made to take any form of inputs and to return plain logits.
 

@@ -10,14 +10,14 @@ from steadfit.objectives.internal import Goal, bind_goal
 from steadfit.teaching.internal import check_peer_count
 from steadfit.training._checkpoint import crc32
 from steadfit.training._data import Inputs, Rows, even_batches, labels_of, map_tensors
-from steadfit.training._peers import Peers
+from steadfit.training._peers import Peers, make_trainable
 from steadfit.training._settings import Settings
 from steadfit.training._world import World
 
 
 def preflight(peers: Peers, data: Rows, settings: Settings, world: World) -> tuple[Tensor, Goal]:
     """Move the networks to the device, check them, and give the class sizes and the goal."""
-    peers.to(world.device)
+    make_trainable(peers, world.device)
     world.reseed(settings.seed)  # Lazy layers get their weights in the first forward pass.
     (sample,) = data.batches([torch.arange(min(2, len(data)))])
     n_classes = _count_classes(peers, settings.augment.weak(sample.inputs), world, "data")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from steadfit.objectives.internal import Verdict
 from steadfit.training._data import Reader, Rows, labels_of
-from steadfit.training._peers import Peers
+from steadfit.training._peers import Peers, input_dtype
 from steadfit.training._world import World
 
 
@@ -55,7 +55,8 @@ class Trained:
         """Average the peers' probabilities for tensors or a Dataset; shape `(rows, classes)`."""
         peers = Peers(self.models).eval()
         world = World(next(peers.parameters()).device)
-        rows = Reader(world.device, collate).unlabelled(inputs, "inputs")
+        read = Reader(world.device, input_dtype(peers), collate, generator=torch.Generator())
+        rows = read.unlabelled(inputs, "inputs")
         return peers.logits(rows, world, batch_size).softmax(-1).mean(0)
 
 
@@ -65,7 +66,7 @@ class Record:
     def __init__(self, data: Rows, n_classes: int) -> None:
         self.labels, self.n_classes = labels_of(data.targets), n_classes
         self.history: list[dict[str, Any]] = []
-        self.misfit = torch.zeros(len(data))
+        self.misfit = torch.zeros(len(data), dtype=torch.float32)
 
     @property
     def suspicion(self) -> Tensor:

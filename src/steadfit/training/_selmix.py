@@ -26,6 +26,7 @@ from steadfit.objectives.internal import (
 from steadfit.training._augment import as_augment
 from steadfit.training._data import Reader
 from steadfit.training._noisy_rows import NoisyRows, read_validation
+from steadfit.training._peers import input_dtype, make_trainable
 from steadfit.training._selmix_network import SplitNetwork
 from steadfit.training._selmix_rounds import Rounds
 from steadfit.training._world import World, join_world
@@ -140,16 +141,13 @@ def selmix(
     """
     _check_options(model, policy, lr, rounds=rounds, steps=steps, batch_size=batch_size)
     everyone = join_world(device, "float32")
-    alone, read = World(everyone.device), Reader(everyone.device, collate)
-    with (
-        alone.own_randomness(),
-        torch.enable_grad(),
-        showing_progress(progress and not everyone.rank),
-    ):
+    alone, read = World(everyone.device), Reader(everyone.device, input_dtype(model), collate)
+    with alone.running(), showing_progress(progress and not everyone.rank):
         alone.reseed(seed)
         named = {"data": data, "validation": validation} | ({} if test is None else {"test": test})
         rows = {name: read.labelled(part, name) for name, part in named.items()}
-        model.to(alone.device).eval()
+        make_trainable(model, alone.device)
+        model.eval()
         network = SplitNetwork(model, rows["data"], freeze=freeze, batch_size=batch_size)
         logits = network.logits(rows["validation"])
         n_classes = logits.shape[1]

@@ -17,7 +17,7 @@ from steadfit.training._criterion import Balance, Loss
 from steadfit.training._data import Reader
 from steadfit.training._fixmatch import FixMatch
 from steadfit.training._loop import Run
-from steadfit.training._peers import Peers
+from steadfit.training._peers import Peers, input_dtype
 from steadfit.training._record import Trained
 from steadfit.training._settings import (
     Callback,
@@ -138,8 +138,8 @@ def train(
         (torch.Size([200, 2]), torch.Size([200]))
     """
     peers, world = Peers(model), join_world(device, precision)
-    read = Reader(world.device, collate, workers)
-    with world.own_randomness(), torch.enable_grad(), showing_progress(progress and not world.rank):
+    read = Reader(world.device, input_dtype(peers), collate, workers)
+    with world.running(), showing_progress(progress and not world.rank):
         rows = read.labelled(data, "data")
         settings = Settings(
             validation=None if validation is None else read.labelled(validation, "validation"),

@@ -5,6 +5,7 @@ import os
 import random
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,9 +17,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from steadfit._devices import choose_device
 from steadfit._errors import InputError, suggest
+from steadfit._generators import borrowed_generators
 
 Precision = Literal["float32", "bfloat16", "float16"]
 _AUTOCAST = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_standalone = ContextVar("steadfit_standalone", default=False)
 
 
 @dataclass(frozen=True)
@@ -80,23 +83,37 @@ class World:
             torch.get_device_module(self.device).manual_seed(seed)
 
     @contextmanager
-    def own_randomness(self) -> Iterator[None]:
-        """Leave the global generators, which `reseed` sets, as they were found."""
-        states = random.getstate(), np.random.get_state()
-        devices = [] if self.device.type == "cpu" else [self.device]
+    def running(self) -> Iterator[None]:
+        """Enclose a run: gradients are on, and the generators that `reseed` sets are its own."""
         current = torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
-        try:
-            with current, torch.random.fork_rng(devices, device_type=self.device.type):
-                yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
+        with (
+            current,
+            borrowed_generators(self.device),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
+            yield
+
+
+@contextmanager
+def standalone() -> Iterator[None]:
+    """Make `train` and `selmix` run as one process, even under a launcher or in a process group.
+
+    It holds for the calling thread only.
+    """
+    token = _standalone.set(True)
+    try:
+        yield
+    finally:
+        _standalone.reset(token)
 
 
 def join_world(device: str | torch.device, precision: Precision) -> World:
     """Choose the device and, under torchrun, join the other processes."""
     if precision not in _AUTOCAST:
         raise InputError(f"Unknown precision {precision!r}. {suggest(precision, _AUTOCAST)}")
+    if _standalone.get():
+        return World(choose_device(device), precision)
     launched = int(os.environ.get("WORLD_SIZE", "1")) > 1 and "RANK" in os.environ
     chosen = choose_device(device, launched=launched)
     if launched and not dist.is_initialized():
