@@ -16,7 +16,7 @@ from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
 from steadfit.training import FixMatch
 
-train = partial(steadfit.train, epochs=2, batch_size=24, progress=False)
+train = partial(steadfit.train, epochs=2, batch_size=48, progress=False)
 selmix = partial(steadfit.selmix, rounds=2, steps=2, batch_size=16, progress=False)
 taught = partial(Teaching, forget=0.25, ramp=1)
 
@@ -45,7 +45,11 @@ def all_runs():
     images, weights = x[:, None, :, None].repeat(1, 1, 2, 8), 1.0 + y.numpy()
     semi = {"unlabelled": x.flip(0), "augment": "table", "fixmatch": FixMatch(threshold=0.3)}
     runs = {
-        "arrays, average": (train, network, {"data": (x.numpy(), y.numpy(), weights)}),
+        "arrays, average": (
+            train,
+            network,
+            {"data": (x.numpy(), y.numpy(), weights), "average": 0.5},
+        ),
         "soft targets, BiSAM": (
             train,
             network,
@@ -66,11 +70,12 @@ def all_runs():
                 "teaching": taught("self_paced"),
             },
         ),
-        "co-teaching, estimated noise": (
+        "co-teaching, ASAM": (
             train,
             pair,
-            {"teaching": Teaching(ramp=1), "noise": "auto", "sharpness": Sharpness(adaptive=True)},
+            {"teaching": taught(), "sharpness": Sharpness(adaptive=True)},
         ),
+        "estimated noise": (train, partial(nn.Linear, 4, 3), {"noise": "auto"}),
         "CNLCU, LookSAM, noise matrix": (
             train,
             stacked,
@@ -84,7 +89,12 @@ def all_runs():
         "JoCoR, GSAM": (
             train,
             pair,
-            {"teaching": taught("jocor"), "sharpness": Sharpness(gap_weight=0.2), "accumulate": 2},
+            {
+                "teaching": taught("jocor"),
+                "sharpness": Sharpness(gap_weight=0.2),
+                "accumulate": 2,
+                "batch_size": 24,
+            },
         ),
         "co-teaching+, threat": (
             train,
@@ -105,10 +115,10 @@ def all_runs():
                 "scheduler": lr_scheduler.CosineAnnealingLR,
             },
         ),
-        "FixMatch, CSST, rules": (
+        "FixMatch, CSST": (
             train,
             network,
-            {"balance": "csst", "objective": "min_recall", "require": "coverage[0]>=0.01", **semi},
+            {"balance": "csst", "objective": "min_recall", **semi},
         ),
         "images": (
             train,
@@ -121,14 +131,13 @@ def all_runs():
                 "optimizer": ScaleFreeAdam,
             },
         ),
-        "selmix": (selmix, network, {"require": "coverage[0]>=0.01", "noise": 0.1}),
+        "selmix": (selmix, network, {"noise": 0.1}),
         "selmix, whole network": (
             selmix,
             network,
             {"data": (x, soft), "freeze": False, "unlabelled": x, "checked": y, "augment": "table"},
         ),
     }
-    runs["arrays, average"][2].update(average=0.5)
     return {
         name: (function, build, {"data": (x, y), "validation": (x, y)} | options)
         for name, (function, build, options) in runs.items()

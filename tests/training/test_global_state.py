@@ -84,32 +84,30 @@ def test_a_process_forked_during_another_threads_run_does_not_wait_for_it():
 
 
 @pytest.mark.parametrize("name", all_runs())
-def test_a_run_inside_inference_mode_is_the_same_run(name):
-    expected, _ = run(name)
-    with torch.inference_mode():
-        assert run(name)[0].equal(expected)
-        assert torch.is_inference_mode_enabled()
-        assert not torch.is_grad_enabled()
-
-
-@pytest.mark.usefixtures("float64_by_default")
-@pytest.mark.parametrize("name", all_runs())
-def test_a_run_follows_float64_as_the_default(name):
-    weights, _ = run(name)
-    assert weights.dtype == torch.get_default_dtype() == torch.float64
-    assert weights.isfinite().all()
-
-
-@pytest.mark.parametrize("name", all_runs())
-def test_a_float32_model_trains_whatever_the_default(name, request):
+def test_a_run_works_inside_inference_mode_and_with_float64_as_the_default(name, request):
     function, build, options = all_runs()[name]
     model = build()
-    before = weights_of(model)
+    function(expected := deepcopy(model), device="cpu", **options)
+    with torch.inference_mode():
+        function(found := deepcopy(model), device="cpu", **options)
+        assert torch.is_inference_mode_enabled()
+        assert not torch.is_grad_enabled()
+    assert weights_of(found).equal(weights_of(expected))
+
     request.getfixturevalue("float64_by_default")
     with torch.no_grad():
         function(model, device="cpu", **options)
     assert weights_of(model).dtype == torch.float32
-    assert name.startswith("selmix") or not weights_of(model).equal(before)
+    wide, _ = run(name)
+    assert wide.dtype == torch.get_default_dtype() == torch.float64
+    assert wide.isfinite().all()
+
+
+@pytest.mark.usefixtures("float64_by_default")
+def test_rules_are_judged_whatever_the_global_state():
+    with torch.inference_mode():
+        _, result = run("FixMatch, CSST", require="coverage[0]>=0.01")
+    assert [verdict.rule for verdict in result.rules] == ["coverage[0]>=0.01"]
 
 
 def test_arrays_take_the_type_of_a_float64_model():

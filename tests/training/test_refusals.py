@@ -47,7 +47,7 @@ REFUSALS = {
     "include -1": {"data": (X, Y - 1)},
     "include 0.5": {"data": (X, Y / 2)},
     "include nan": {"data": (X, Y * math.nan)},
-    "not an array of numbers": {"data": (X, ["a"] * 12)},
+    "holds text, such as 'a'. Name the model's outputs with classes=": {"data": (X, ["a"] * 12)},
     "one class index": {"data": (X, X)},
     "sum to 0": {"data": (X, torch.zeros(12, 3))},
     "under 'labels'": {"data": {"input": X, "y": Y}},

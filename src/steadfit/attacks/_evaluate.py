@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from steadfit._arrays import Array, as_labels, moved
 from steadfit._errors import InputError
 from steadfit.attacks._gradient import apgd, fgsm
 from steadfit.attacks._linear import linear_worst_case
 from steadfit.attacks._losses import lead, log_odds, logit_ratio
 from steadfit.attacks._region import Region, check_inputs
-from steadfit.attacks._search import Model, attacking, check_count, class_logits
+from steadfit.attacks._search import Model, as_inputs, attacking, check_count, class_logits
 from steadfit.attacks._threat import Threat
 from steadfit.geometry import DiagonalLinear
 from steadfit.geometry.internal import check_targets, rival_scores
@@ -68,8 +69,8 @@ class Robustness:
 
 def evaluate_robustness(
     model: Model,
-    inputs: Tensor,
-    targets: Tensor,
+    inputs: Array,
+    targets: Array,
     threat: Threat,
     *,
     steps: int = 50,
@@ -105,6 +106,7 @@ def evaluate_robustness(
         >>> result.predictions.tolist(), result.recall.tolist(), result.exact
         ([0, 0, 1], [1.0, 0.5], False)
     """
+    inputs = as_inputs(inputs, model, move=False)
     check_inputs(inputs, threat)
     for name, count in [("steps", steps), ("restarts", restarts), ("batch_size", batch_size)]:
         check_count(name, count)
@@ -117,7 +119,7 @@ def evaluate_robustness(
     device = next(parameters, inputs).device
 
     with attacking(model), torch.no_grad():
-        targets = torch.as_tensor(targets, device=inputs.device)
+        targets = moved(as_labels(targets, "targets"), inputs.device)
         n_classes = class_logits(model, inputs[:batch_size].to(device)).shape[1]
         check_targets(targets, len(inputs), n_classes)
         targets = targets.long()
@@ -130,7 +132,7 @@ def evaluate_robustness(
 
 
 def robust_accuracy(
-    model: Model, inputs: Tensor, targets: Tensor, threat: Threat, **options: Any
+    model: Model, inputs: Array, targets: Array, threat: Threat, **options: Any
 ) -> float:
     """Give the share of rows that no attack could get misclassified, from 0 to 1.
 

@@ -5,17 +5,18 @@ import math
 import torch
 from torch import Tensor
 
+from steadfit._arrays import Array
 from steadfit._errors import InputError
 from steadfit.attacks._losses import Loss, loss_named
 from steadfit.attacks._region import Region
-from steadfit.attacks._search import Model, Search, attacking, check_count
+from steadfit.attacks._search import Model, Search, as_inputs, attacking, check_count
 from steadfit.attacks._threat import Threat
 
 
 def fgsm(
     model: Model,
-    inputs: Tensor,
-    targets: Tensor,
+    inputs: Array,
+    targets: Array,
     threat: Threat,
     *,
     loss: str | Loss = "cross_entropy",
@@ -31,15 +32,15 @@ def fgsm(
         tensor([[0.7500, 1.2500]])
     """
     with attacking(model):
-        region = Region(inputs, threat)
+        region = Region(as_inputs(inputs, model), threat)
         _, gradient = Search(model, region, targets, loss_named(loss)).slope(region.centre())
         return region.inputs_at(region.farthest(gradient))
 
 
 def pgd(
     model: Model,
-    inputs: Tensor,
-    targets: Tensor,
+    inputs: Array,
+    targets: Array,
     threat: Threat,
     *,
     steps: int = 10,
@@ -58,7 +59,7 @@ def pgd(
     Args:
         model: A module or function that gives logits, shape `(rows, classes)`, or one logit per
             row that is positive for class 1. A function's modules must be in eval mode already.
-        inputs: Clean inputs, shape `(rows, ...)`.
+        inputs: Clean inputs, shape `(rows, ...)`. An array takes a module's type and device.
         targets: Class indices, shape `(rows,)`.
         threat: What may be changed.
         steps: Gradient steps in each run.
@@ -80,7 +81,7 @@ def pgd(
     if not 0 < size < math.inf:
         raise InputError(f"step_size is a share of the radius and must be above 0, got {size!r}.")
     with attacking(model):
-        region = Region(inputs, threat)
+        region = Region(as_inputs(inputs, model), threat)
         search = Search(model, region, targets, loss_named(loss))
         for run in range(restarts):
             change = region.random(generator) if run or random_start else region.centre()
@@ -92,8 +93,8 @@ def pgd(
 
 def apgd(
     model: Model,
-    inputs: Tensor,
-    targets: Tensor,
+    inputs: Array,
+    targets: Array,
     threat: Threat,
     *,
     steps: int = 100,
@@ -110,7 +111,7 @@ def apgd(
     check_count("steps", steps)
     check_count("restarts", restarts)
     with attacking(model):
-        region = Region(inputs, threat)
+        region = Region(as_inputs(inputs, model), threat)
         search = Search(model, region, targets, loss_named(loss))
         for _ in range(restarts):
             _climb(search, region.random(generator), steps)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from steadfit._arrays import Array, as_floats, as_labels, moved
 from steadfit._errors import InputError, suggest
 from steadfit.attacks._losses import log_odds
 from steadfit.attacks._region import Region
@@ -52,6 +53,20 @@ def linear_robust_logits(
     return logits + torch.cat([_gains(weight, Region(x, threat), y) for x, y in chunks])
 
 
+def _as_tensors(
+    weight: Array, bias: Array | None, inputs: Array, targets: Array
+) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
+    """Give arrays the type and device of the tensors among them."""
+    tensors = (part for part in (weight, inputs, bias) if isinstance(part, Tensor))
+    like = next(tensors, torch.empty(0, dtype=torch.float64))
+    return (
+        as_floats(weight, "weight", like=like),
+        None if bias is None else as_floats(bias, "bias", like=like),
+        as_floats(inputs, "inputs", like=like),
+        moved(as_labels(targets, "targets"), like.device),
+    )
+
+
 def _gains(weight: Tensor, region: Region, targets: Tensor) -> Tensor:
     slopes = (weight[:, None] - weight[targets]) * region.radius  # (classes, rows, features)
     # The worst change is optimal, so holding it constant leaves the gradient right.
@@ -59,10 +74,10 @@ def _gains(weight: Tensor, region: Region, targets: Tensor) -> Tensor:
 
 
 def linear_robust_loss(
-    weight: Tensor,
-    bias: Tensor | None,
-    inputs: Tensor,
-    targets: Tensor,
+    weight: Array,
+    bias: Array | None,
+    inputs: Array,
+    targets: Array,
     threat: Threat,
     *,
     reduction: str = "mean",
@@ -83,6 +98,7 @@ def linear_robust_loss(
     """
     if reduction not in _REDUCTIONS:
         raise InputError(f"{reduction!r} is not a reduction. {suggest(reduction, _REDUCTIONS)}")
+    weight, bias, inputs, targets = _as_tensors(weight, bias, inputs, targets)
     logits = linear_robust_logits(weight, bias, inputs, targets, threat)
     # Torch's cross-entropy loses the true class's gradient to rounding once it is far ahead, and a
     # normalised step would then be taken, at full length, in the wrong direction.
@@ -91,7 +107,7 @@ def linear_robust_loss(
 
 @torch.no_grad()
 def linear_worst_case(
-    weight: Tensor, bias: Tensor | None, inputs: Tensor, targets: Tensor, threat: Threat
+    weight: Array, bias: Array | None, inputs: Array, targets: Array, threat: Threat
 ) -> Tensor:
     """Give, for each row, the input within the threat at which its margin is smallest.
 
@@ -102,6 +118,7 @@ def linear_worst_case(
         >>> linear_worst_case(weight, None, inputs, torch.tensor([1]), Threat(1, 0.25))
         tensor([[ 2.0000, -0.2500,  1.0000]])
     """
+    weight, bias, inputs, targets = _as_tensors(weight, bias, inputs, targets)
     logits = linear_robust_logits(weight, bias, inputs, targets, threat)
     weight, _ = per_class(weight, bias, inputs)
     targets, region = targets.long(), Region(inputs, threat)

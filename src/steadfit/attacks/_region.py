@@ -109,11 +109,10 @@ def check_inputs(inputs: Tensor, threat: Threat) -> None:
     """Raise unless `threat` is a threat and `inputs` is a batch that can be attacked."""
     if not isinstance(threat, Threat):
         raise InputError(f"threat must be a Threat, got {threat!r}; Threat.parse reads text.")
-    if not isinstance(inputs, Tensor) or not inputs.is_floating_point():
-        seen = inputs.dtype if isinstance(inputs, Tensor) else type(inputs).__name__
+    if not inputs.is_floating_point():
         raise InputError(
-            f"An attack needs inputs in a floating-point tensor, got {seen}. Convert numbers with "
-            "torch.as_tensor(inputs).float(); tokens and category codes cannot be attacked."
+            f"An attack needs floating-point inputs, got {inputs.dtype}. Convert numbers with "
+            ".float() or .astype(float); tokens and category codes cannot be attacked."
         )
     if inputs.ndim < 2 or 0 in inputs.shape[1:]:
         raise InputError(f"inputs must have shape (rows, features...), got {tuple(inputs.shape)}.")

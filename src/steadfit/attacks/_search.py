@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
+from steadfit._arrays import Array, as_labels, as_tensor, moved
 from steadfit._errors import InputError
 from steadfit.attacks._losses import Loss, lead
 from steadfit.attacks._region import Region
@@ -17,8 +18,7 @@ Model = Callable[[Tensor], Tensor]
 @contextmanager
 def attacking(model: Model) -> Iterator[None]:
     """Turn gradients on and put a module in eval mode; then give each part its own mode back."""
-    owner = getattr(model, "__self__", model)  # A method of a module stands for the module.
-    modules = list(owner.modules()) if isinstance(owner, nn.Module) else []
+    modules = _modules(model)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
@@ -32,6 +32,20 @@ def attacking(model: Model) -> Iterator[None]:
         yield
 
 
+def as_inputs(inputs: Array, model: Model, *, move: bool = True) -> Tensor:
+    """Give an array the type and device of the model's weights; for a function, torch's default."""
+    if isinstance(inputs, Tensor):
+        return inputs
+    weights = (p for module in _modules(model) for p in module.parameters(recurse=False))
+    like = next((p for p in weights if p.is_floating_point()), torch.empty(0))
+    return as_tensor(inputs, "inputs", like=like if move else torch.empty(0, dtype=like.dtype))
+
+
+def _modules(model: Model) -> list[nn.Module]:
+    owner = getattr(model, "__self__", model)  # A method of a module stands for the module.
+    return list(owner.modules()) if isinstance(owner, nn.Module) else []
+
+
 def class_logits(model: Model, inputs: Tensor) -> Tensor:
     """Call the model for shape (rows, classes); a single logit z becomes (0, z)."""
     logits = model(inputs)
@@ -41,7 +55,7 @@ def class_logits(model: Model, inputs: Tensor) -> Tensor:
             f"The model must return a tensor of logits, shape ({len(inputs)}, classes) or "
             f"({len(inputs)},); got {seen}. Wrap it in a module that does."
         )
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    logits = moved(logits.to(torch.promote_types(logits.dtype, torch.float32)), inputs.device)
     logits = logits[:, None] if logits.ndim == 1 else logits
     return logits if logits.shape[1] > 1 else nn.functional.pad(logits, (1, 0))
 
@@ -58,10 +72,10 @@ class Search:
     A misclassified point beats one that is not; after that, the higher loss wins.
     """
 
-    def __init__(self, model: Model, region: Region, targets: Tensor, loss: Loss) -> None:
+    def __init__(self, model: Model, region: Region, targets: Array, loss: Loss) -> None:
         self.model, self.region, self.loss = model, region, loss
         # A copy, because autograd cannot save a tensor that was made in inference mode.
-        self.targets = torch.as_tensor(targets, device=region.origin.device).clone()
+        self.targets = moved(as_labels(targets, "targets"), region.origin.device).clone()
         self.checked = False
         self.worst = region.centre()
         self.worst_loss = region.origin.new_full((len(self.worst),), -torch.inf)

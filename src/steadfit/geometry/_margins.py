@@ -5,16 +5,17 @@ import math
 import torch
 from torch import Tensor
 
+from steadfit._arrays import Array, as_labels, as_tensor
 from steadfit._errors import InputError
 from steadfit.geometry._norms import check_norm, dual_norm
 from steadfit.geometry._scores import check_targets, class_distances, per_class, rival_scores
 
 
 def margin(
-    weight: Tensor,
-    bias: Tensor | None,
-    inputs: Tensor,
-    targets: Tensor,
+    weight: Array,
+    bias: Array | None,
+    inputs: Array,
+    targets: Array,
     *,
     weight_norm: float,
     threat_norm: float = math.inf,
@@ -43,12 +44,12 @@ def margin(
         >>> margin(weight, None, inputs, torch.tensor([1, 0]), weight_norm=2)
         2.0
     """
+    inputs, targets = read_rows(inputs, targets)
     check_problem(inputs, weight_norm, threat_norm, radius)
-    weight, inputs = in_double(weight), in_double(inputs)
-    bias = None if bias is None else in_double(bias)
+    weight, bias = _in_double(weight, "weight"), None if bias is None else _in_double(bias, "bias")
     parameters = torch.cat([part.flatten() for part in (weight, bias) if part is not None])
     size = torch.linalg.vector_norm(parameters, weight_norm)
-    leads, distances = leads_and_distances(weight, bias, inputs, targets.cpu(), threat_norm)
+    leads, distances = leads_and_distances(weight, bias, inputs, targets, threat_norm)
     return float((leads - radius * distances).min() / size) if size else 0.0
 
 
@@ -62,9 +63,14 @@ def leads_and_distances(
     return leads, class_distances(weight, targets.long(), dual_norm(threat_norm))
 
 
-def in_double(values: Tensor) -> Tensor:
+def read_rows(inputs: Array, targets: Array) -> tuple[Tensor, Tensor]:
+    """Give the rows as tensors on the CPU."""
+    return _in_double(inputs, "inputs"), as_labels(targets, "targets").cpu()
+
+
+def _in_double(values: Array, name: str) -> Tensor:
     """Copy to the CPU in float64: a margin is a small difference of large numbers."""
-    return values.detach().cpu().double()
+    return as_tensor(values, name).detach().cpu().double()
 
 
 def check_problem(inputs: Tensor, weight_norm: float, threat_norm: float, radius: float) -> None:
@@ -73,10 +79,9 @@ def check_problem(inputs: Tensor, weight_norm: float, threat_norm: float, radius
     check_norm("threat_norm", threat_norm)
     if not 0 <= radius < math.inf:
         raise InputError(f"radius must be a finite number, 0 or more; got {radius!r}.")
-    if not isinstance(inputs, Tensor) or inputs.ndim != 2 or not inputs.numel():
-        seen = tuple(inputs.shape) if isinstance(inputs, Tensor) else type(inputs).__name__
+    if inputs.ndim != 2 or not inputs.numel():
         raise InputError(
-            f"inputs must be a non-empty tensor of shape (rows, features); got {seen}."
+            f"inputs must be non-empty, of shape (rows, features); got {tuple(inputs.shape)}."
         )
     if not inputs.isfinite().all():
         raise InputError("inputs hold NaN or infinite values. Fill them in or drop those rows.")

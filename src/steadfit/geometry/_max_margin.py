@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from steadfit._arrays import Array
 from steadfit._errors import InputError
-from steadfit.geometry._margins import check_problem, in_double, leads_and_distances, margin
+from steadfit.geometry._margins import check_problem, leads_and_distances, margin, read_rows
 from steadfit.geometry._norms import dual_norm
 from steadfit.geometry._programmes import pose, solve
 from steadfit.geometry._scores import check_targets
@@ -22,8 +23,8 @@ class MaxMargin(NamedTuple):
 
 
 def max_margin(
-    inputs: Tensor,
-    targets: Tensor,
+    inputs: Array,
+    targets: Array,
     *,
     weight_norm: float,
     threat_norm: float = math.inf,
@@ -59,8 +60,9 @@ def max_margin(
         >>> round(best.margin, 6)
         1.25
     """
+    inputs, targets = read_rows(inputs, targets)
     check_problem(inputs, weight_norm, threat_norm, radius)
-    inputs, targets, n_logits = _prepared(inputs, targets, n_logits)
+    targets, n_logits = _prepared(inputs, targets, n_logits)
     problem = pose(inputs.numpy(), targets.numpy(), n_logits, bias)
     solution = solve(problem, weight_norm, dual_norm(threat_norm), radius, free_bias=False)
     model = torch.nn.functional.normalize(torch.from_numpy(solution), weight_norm, 0, eps=1e-300)
@@ -76,7 +78,7 @@ def max_margin(
 
 
 def largest_radius(
-    inputs: Tensor, targets: Tensor, *, threat_norm: float = math.inf, bias: bool = False
+    inputs: Array, targets: Array, *, threat_norm: float = math.inf, bias: bool = False
 ) -> float:
     """Give the radius below which some linear model withstands the threat on every row.
 
@@ -89,8 +91,9 @@ def largest_radius(
         >>> round(largest_radius(inputs, torch.tensor([0, 1]), bias=True), 6)
         1.5
     """
+    inputs, targets = read_rows(inputs, targets)
     check_problem(inputs, 1, threat_norm, 0)
-    inputs, targets, n_logits = _prepared(inputs, targets, None)
+    targets, n_logits = _prepared(inputs, targets, None)
     if bias and len(targets.unique()) == 1:
         return math.inf
     problem, charged = pose(inputs.numpy(), targets.numpy(), n_logits, bias), dual_norm(threat_norm)
@@ -113,14 +116,14 @@ def largest_radius(
     return low
 
 
-def _prepared(inputs: Tensor, targets: Tensor, n_logits: int | None) -> tuple[Tensor, Tensor, int]:
+def _prepared(inputs: Tensor, targets: Tensor, n_logits: int | None) -> tuple[Tensor, int]:
     if n_logits is None:
         n_classes = int(targets.nan_to_num(0).max()) + 1 if targets.numel() else 0
         n_logits = n_classes if n_classes > 2 else 1
     if n_logits < 1:
         raise InputError(f"n_logits must be 1 or more, got {n_logits}.")
     check_targets(targets, len(inputs), max(n_logits, 2))
-    return in_double(inputs), targets.cpu().long(), n_logits
+    return targets.long(), n_logits
 
 
 def _unpacked(model: Tensor, n_logits: int, n_features: int) -> tuple[Tensor, Tensor | None]:

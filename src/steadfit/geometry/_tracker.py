@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from steadfit._arrays import Array
 from steadfit._errors import InputError
-from steadfit.geometry._margins import margin
+from steadfit.geometry._margins import margin, read_rows
 from steadfit.geometry._max_margin import max_margin
 
 
@@ -44,8 +45,8 @@ class MarginTracker:
     def __init__(
         self,
         model: Any,
-        inputs: Tensor,
-        targets: Tensor,
+        inputs: Array,
+        targets: Array,
         *,
         weight_norms: Iterable[float] = (1, 2, math.inf),
         threat_norm: float = math.inf,
@@ -57,6 +58,7 @@ class MarginTracker:
                 "layer, with the features that it receives as inputs."
             )
         self._model = model
+        inputs, targets = read_rows(inputs, targets)
         self._problem: dict[str, Any] = {
             "inputs": inputs,
             "targets": targets,

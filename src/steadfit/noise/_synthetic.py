@@ -1,11 +1,13 @@
 """Flipping clean labels in a known way, so that methods can be scored."""
 
+from numbers import Real
 from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from steadfit._arrays import Array, as_floats, as_labels
 from steadfit._errors import InputError, suggest
 from steadfit.noise._transition import as_transition, symmetric_transition
 
@@ -28,12 +30,12 @@ class NoisyLabels(NamedTuple):
 
 
 def flip_labels(
-    labels: Tensor,
-    noise: float | Tensor,
+    labels: Array,
+    noise: float | Array,
     *,
     kind: Kind = "symmetric",
     n_classes: int | None = None,
-    features: Tensor | None = None,
+    features: Array | None = None,
     generator: torch.Generator | None = None,
 ) -> NoisyLabels:
     """Draw wrong labels independently for each row. The input is left as it is.
@@ -54,7 +56,13 @@ def flip_labels(
         >>> flip_labels(torch.arange(3), 0.25, kind="pair").transition[2].tolist()
         [0.25, 0.0, 0.75]
     """
+    labels = as_labels(labels, "labels")
     true = labels.cpu().long()
+    if true.ndim != 1 or not len(true) or (true != labels.cpu()).any():
+        raise InputError(
+            f"labels is {labels.dtype} of shape {tuple(labels.shape)}. Give one whole number for "
+            "each of one or more rows: the index of its class."
+        )
     n_classes = int(true.max()) + 1 if n_classes is None else n_classes
     if n_classes < 2 or true.min() < 0 or true.max() >= n_classes:
         raise InputError(
@@ -64,7 +72,8 @@ def flip_labels(
     if kind not in get_args(Kind):
         raise InputError(f"Unknown kind of noise {kind!r}. {suggest(kind, get_args(Kind))}")
     counts = true.bincount(minlength=n_classes).double()
-    if not isinstance(noise, float | int):
+    noise = float(noise) if isinstance(noise, Real) else noise
+    if not isinstance(noise, float):
         transition = as_transition(noise, n_classes)
         chances = transition[true]
     elif not 0 <= noise <= 1:
@@ -97,9 +106,10 @@ def _draw_instance_chances(
     labels: Tensor,
     rate: float,
     n_classes: int,
-    features: Tensor | None,
+    features: Array | None,
     generator: torch.Generator | None,
 ) -> Tensor:
+    features = None if features is None else as_floats(features, "features")
     if features is None or len(features) != len(labels):
         raise InputError('kind="instance" needs features= with one row per label.')
     flat = features.reshape(len(labels), -1).cpu()

@@ -8,6 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from steadfit._arrays import (
+    Array,
+    as_floats,
+    as_labels,
+    as_matrix,
+    as_tensor,
+    in_float64,
+    places_among,
+    text_classes,
+)
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit.objectives._bind import bind_to_outputs
 from steadfit.objectives._goal import WORST_CASE, Goal
@@ -16,6 +26,7 @@ from steadfit.objectives._search import OffsetSearch
 from steadfit.objectives._specs import Objective, Require
 
 _LINEAR = ("accuracy", "balanced_accuracy", "cost")  # Their Bayes rule is exact.
+_ROUNDING = 0.02  # How far probabilities that were printed or stored coarsely may be off.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +43,31 @@ class DecisionRule:
     gain: Tensor | None = None
     shortfall: Mapping[str, float] = field(default_factory=dict)
 
-    def scores(self, probabilities: Tensor) -> Tensor:
-        """What `predict` takes the argmax of, in float64; differentiable."""
-        p = probabilities.double()
-        expected = p if self.gain is None else p @ self.gain.to(p)
-        return expected.clamp_min(1e-300).log() + self.offsets.to(p)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "offsets", as_floats(self.offsets, "offsets"))
+        if self.gain is not None:
+            object.__setattr__(self, "gain", as_matrix(self.gain, "gain"))
 
-    def predict(self, probabilities: Tensor) -> Tensor:
-        """Class indices for probabilities of shape `(rows, classes)`."""
-        return self.scores(probabilities).argmax(-1)
+    def scores(self, probabilities: Array) -> Tensor:
+        """What `predict` takes the argmax of; differentiable.
+
+        They are float64, and so on the CPU if the device of `probabilities` has none.
+        """
+        p = in_float64(as_tensor(probabilities, "probabilities"))
+        if p.shape[-1:] != self.offsets.shape[-1:]:
+            raise InputError(
+                f"probabilities has shape {tuple(p.shape)}. Give a column for each of the rule's "
+                f"{self.offsets.shape[-1]} classes."
+            )
+        expected = p if self.gain is None else p @ self.gain.to(p.device).double()
+        return expected.clamp_min(1e-300).log() + self.offsets.to(p.device)
+
+    def predict(self, probabilities: Array) -> Tensor:
+        """Class indices for probabilities of shape `(rows, classes)`, on the same device."""
+        p = as_tensor(probabilities, "probabilities")
+        if (p < -_ROUNDING).any():
+            raise InputError("probabilities has negative cells. Pass logits through softmax first.")
+        return self.scores(p).argmax(-1).to(p.device)
 
     def to_state(self) -> dict[str, Tensor]:
         """The tensors that `DecisionRule(**state)` takes back."""
@@ -49,12 +76,12 @@ class DecisionRule:
 
 def decision_rule(
     objective: Objective,
-    probabilities: Tensor,
-    targets: Tensor,
+    probabilities: Array,
+    targets: Array,
     *,
     require: Require = (),
     classes: Iterable[Any] | None = None,
-    prior: Tensor | None = None,
+    prior: Array | None = None,
 ) -> DecisionRule:
     """Fit the rule that turns any model's class probabilities into predictions for an objective.
 
@@ -65,9 +92,10 @@ def decision_rule(
     Args:
         objective: A name, a small object or any function of the confusion matrix.
         probabilities: For rows that the model was not trained on, shape `(rows, classes)`.
-        targets: Their class indices, or probabilities of their true classes.
+        targets: Their class indices or names, or probabilities of their true classes.
         require: Rules, such as "recall[fraud]>=0.9".
-        classes: The name of each column; by default its index.
+        classes: The name of each column; by default its index. For targets that are text, the
+            default is a frame's columns if they name the classes, and else the sorted names.
         prior: The class counts or frequencies in training, if they differ from those of `targets`.
 
     Examples:
@@ -75,20 +103,33 @@ def decision_rule(
         >>> decision_rule("balanced_accuracy", p, torch.tensor([0, 0, 0, 1])).predict(p).tolist()
         [0, 0, 0, 1]
     """
-    p, targets = torch.as_tensor(probabilities).detach().cpu(), torch.as_tensor(targets).cpu()
-    if p.ndim != 2 or (p < 0).any() or ((p.sum(1) - 1).abs() > 0.02).any():
+    p = as_tensor(probabilities, "probabilities").detach().cpu()
+    if p.ndim != 2 or (p < 0).any() or ((p.sum(1) - 1).abs() > _ROUNDING).any():
         raise InputError(
             f"probabilities has shape {tuple(p.shape)}; it must be (rows, classes), with rows that "
             "sum to 1. Pass logits through softmax first."
         )
+    classes = text_classes(p.shape[1], [targets], probabilities) if classes is None else [*classes]
+    targets = _as_targets(targets, classes)
     frequencies = confusion_matrix(targets, p.argmax(1), p.shape[1]).sum(1)
-    prior = frequencies if prior is None else torch.as_tensor(prior).cpu()
+    prior = frequencies if prior is None else as_tensor(prior, "prior").cpu()
     goal = bind_to_outputs(objective, require, classes, prior, frequencies)
     rule = tune_rule(goal, p, targets, prior=prior)
     for text, gap in rule.shortfall.items():
         message = f"No offsets meet {text} on these rows. The nearest miss it by {gap:.3f}."
         warnings.warn(message, SteadfitWarning, stacklevel=2)
     return rule
+
+
+def _as_targets(values: Array, classes: list[Any] | None) -> Tensor:
+    """Numbers are indices, unless they cannot be and are the classes' names, such as -1 and 1."""
+    targets = as_labels(values, "targets", classes=classes).detach().cpu()
+    if classes is None or targets.ndim != 1:
+        return targets
+    found = set(targets.unique().tolist())
+    if found <= set(range(len(classes))) or not found <= set(classes):
+        return targets
+    return torch.from_numpy(places_among(targets.numpy(), classes, "targets"))
 
 
 def tune_rule(

@@ -5,6 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from steadfit._arrays import Array, as_floats, as_matrix, in_float64
 from steadfit._errors import InputError
 from steadfit.objectives._bind import bind_goal
 from steadfit.objectives._goal import Goal
@@ -22,10 +23,10 @@ _EXPLORATION = 0.1
 
 def selmix_gain(
     objective: Objective,
-    confusion: Tensor,
-    prototypes: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
+    confusion: Array,
+    prototypes: Array,
+    weight: Array,
+    bias: Array | None,
     *,
     require: Require = (),
 ) -> Tensor:
@@ -45,18 +46,18 @@ def selmix_gain(
         require: Rules, which weigh in while they are missed.
 
     Returns:
-        G[i, j] in float64, on the device of `weight`; on the CPU if that is MPS.
+        G[i, j] in float64, on the device of `weight`; on the CPU if that has no float64.
 
     Examples:
-        >>> confusion = torch.tensor([[90.0, 10.0], [6.0, 4.0]])
-        >>> gain = selmix_gain("min_recall", confusion, torch.eye(2), torch.eye(2), None)
+        >>> confusion, identity = [[90, 10], [6, 4]], [[1, 0], [0, 1]]
+        >>> gain = selmix_gain("min_recall", confusion, identity, identity, None)
         >>> gain.sum(1).argmax().item()  # Train on the class that is missed.
         1
     """
-    device = torch.device("cpu") if weight.is_mps else weight.device
-    bias = weight.new_zeros(len(weight)) if bias is None else bias
-    given = [torch.as_tensor(t).detach().to(device) for t in (confusion, prototypes, weight, bias)]
-    confusion, prototypes, weight, bias = (tensor.double() for tensor in given)
+    weight = in_float64(as_floats(weight, "weight"))
+    bias = weight.new_zeros(len(weight)) if bias is None else as_floats(bias, "bias")
+    given = [as_matrix(confusion, "confusion"), as_floats(prototypes, "prototypes"), weight, bias]
+    confusion, prototypes, weight, bias = [t.detach().to(weight.device).double() for t in given]
     shapes, n_classes = [tuple(tensor.shape) for tensor in given], len(weight)
     if weight.ndim != 2 or shapes != [(n_classes, n_classes), *[weight.shape] * 2, (n_classes,)]:
         raise InputError(
@@ -72,8 +73,10 @@ def selmix_gain(
             f"Class {(~found).nonzero()[0].item()} has no rows in the confusion matrix. Count it "
             "on validation rows that hold every class."
         )
-    goal = bind_goal(objective, require, range(n_classes), confusion.sum(1).tolist())
-    direction = logit_gradient(goal, confusion, *instant_multipliers(goal, confusion))
+    with torch.inference_mode(False):  # The objective is differentiated, even in a validation loop.
+        confusion = confusion.clone()
+        goal = bind_goal(objective, require, range(n_classes), confusion.sum(1).tolist())
+        direction = logit_gradient(goal, confusion, *instant_multipliers(goal, confusion))
     return pair_gains(direction, prototypes, prototypes @ weight.T + bias)
 
 

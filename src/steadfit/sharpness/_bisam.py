@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from steadfit._arrays import Array, as_floats, as_labels
 from steadfit._errors import InputError, suggest
 
 Phi = Literal["log", "tanh", "mix"]
@@ -18,13 +19,13 @@ _ALPHA = 0.1
 
 
 def bisam_loss(
-    logits: Tensor,
-    targets: Tensor,
+    logits: Array,
+    targets: Array,
     *,
     phi: Phi = "log",
     reduction: Literal["mean", "sum", "none"] = "mean",
-    weight: Tensor | None = None,
-    sample_weight: Tensor | None = None,
+    weight: Array | None = None,
+    sample_weight: Array | None = None,
     ignore_index: int = IGNORE_INDEX,
     mu: float | tuple[float, float] | None = None,
     alpha: float = _ALPHA,
@@ -61,7 +62,11 @@ def bisam_loss(
         tensor(1.6428)
     """
     mus = _check_options(phi, reduction, mu, alpha)
-    logits, targets = _classes_last(widened(logits), targets)
+    logits = widened(as_floats(logits, "logits"))
+    logits, targets = _classes_last(logits, as_labels(targets, "targets", like=logits))
+    weight = None if weight is None else as_floats(weight, "weight", like=logits)
+    if sample_weight is not None:
+        sample_weight = as_floats(sample_weight, "sample_weight", like=logits)
     shape, n_classes = logits.shape[:-1], logits.shape[-1]
     if weight is not None and weight.shape != (n_classes,):
         raise InputError(f"weight needs one entry per class, {n_classes}; got {[*weight.shape]}.")

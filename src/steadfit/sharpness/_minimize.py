@@ -1,13 +1,14 @@
 """One whole step from data: micro-batches, row weights, loss scaling and ESAM's choice of rows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from steadfit._arrays import as_floats, as_labels, as_tensor
 from steadfit._errors import InputError
 from steadfit.sharpness._bisam import IGNORE_INDEX, ascent_losses, nonzero, widened
 from steadfit.sharpness._passes import Passes
@@ -23,7 +24,7 @@ class FirstPass(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """One micro-batch for `SAM.minimize`.
+    """One micro-batch for `SAM.minimize`. Arrays become tensors of the model's type and device.
 
     Args:
         inputs: What the model takes: a tensor, or a tuple or dict of tensors.
@@ -58,6 +59,7 @@ def sweep(
     """Make every pass of one step, and give the first one's mean loss and outputs."""
     if not batches or not all(isinstance(batch, Batch) for batch in batches):
         raise InputError("minimize takes one or more batches, as in opt.minimize(Batch(x, y)).")
+    batches = [_in_tensors(batch, passes.weights.parameters[0]) for batch in batches]
     passes.reset()
     passes.weights.set_gradient({})
     parts = [
@@ -79,6 +81,18 @@ def sweep(
                     with passes.replicas.local(part is not parts[-1]):
                         part.second()
     return sum((part.mean for part in parts[1:]), parts[0].mean), [part.outputs for part in parts]
+
+
+def as_inputs(inputs: Any, like: Tensor) -> Any:
+    """Make a tensor of an array or a frame. Anything else may be just what the model takes."""
+    return as_tensor(inputs, "inputs", like=like) if hasattr(inputs, "__array__") else inputs
+
+
+def _in_tensors(batch: Batch, like: Tensor) -> Batch:
+    if isinstance(batch.targets, Tensor) and isinstance(batch.weights, Tensor | None):
+        return batch
+    weights = None if batch.weights is None else as_floats(batch.weights, "weights", like=like)
+    return replace(batch, targets=as_labels(batch.targets, "targets", like=like), weights=weights)
 
 
 @dataclass

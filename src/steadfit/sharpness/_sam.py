@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from steadfit._errors import InputError, SteadfitWarning
-from steadfit.sharpness._minimize import Batch, FirstPass, Step, cross_entropy, sweep
+from steadfit.sharpness._minimize import Batch, FirstPass, Step, as_inputs, cross_entropy, sweep
 from steadfit.sharpness._passes import Passes
 from steadfit.sharpness._replay import NOTHING, RandomState
 from steadfit.sharpness._settings import NO_ASCENT_LOSS, NO_ROW_LOSSES, Sharpness
@@ -137,9 +137,10 @@ class SAM(Optimizer):
             `outputs` (one per micro-batch), and whether the update was `skipped`.
         """
         steps_before = self.steps
-        mean, outputs = sweep(
-            self._passes, batches, loss or cross_entropy, forward or self.model, scaler
-        )
+        with NOTHING if torch.is_grad_enabled() else torch.enable_grad():
+            mean, outputs = sweep(
+                self._passes, batches, loss or cross_entropy, forward or self._forward, scaler
+            )
         if scaler is None:
             self.step()
         else:
@@ -155,7 +156,7 @@ class SAM(Optimizer):
         """
         random = self._passes.random_state()
         with self._passes.replicas.local():
-            return FirstPass((forward or self.model)(inputs), random)
+            return FirstPass((forward or self._forward)(inputs), random)
 
     @contextmanager
     def unperturbed(self) -> Iterator[None]:
@@ -221,6 +222,9 @@ class SAM(Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+
+    def _forward(self, inputs: Any) -> Any:
+        return self.model(as_inputs(inputs, self._passes.weights.parameters[0]))
 
     def _run(self, closure: Callable[[], Any], ascent_closure: Callable[[], Any] | None) -> Any:
         passes = self._passes

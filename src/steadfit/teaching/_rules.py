@@ -1,19 +1,22 @@
 """Stateless rules on per-row losses."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from steadfit._arrays import Array, as_floats, as_labels, as_tensor
 from steadfit._errors import InputError
+from steadfit.geometry.internal import check_targets
 
 _ROUNDING = 1e-4  # (1 - 0.9) * 10 must count as one row, in float32 too.
 
 
 def small_loss_mask(
-    losses: Tensor,
+    losses: Array,
     *,
-    keep: float | Tensor,
-    labels: Tensor | None = None,
-    among: Tensor | None = None,
+    keep: float | Array,
+    labels: Array | None = None,
+    among: Array | None = None,
 ) -> Tensor:
     """Mark the rows with the smallest loss, as in co-teaching (Han et al., 2018).
 
@@ -21,7 +24,7 @@ def small_loss_mask(
 
     Args:
         losses: Per-row losses, shape `(batch,)` or `(peers, batch)`.
-        keep: Share to keep (R), in `(0, 1]`: rounded down, but never to no rows. Or a tensor with
+        keep: Share to keep (R), in `(0, 1]`: rounded down, but never to no rows. Or an array with
             one share per class, applied within each given label and rounded up, which stops
             rare classes from being dropped for their high loss.
         labels: The given labels, shape `(batch,)`. Needed with a share per class.
@@ -34,13 +37,14 @@ def small_loss_mask(
         >>> small_loss_mask(torch.tensor([0.3, 2.0, 0.1, 0.9]), keep=0.5).tolist()
         [True, False, True, False]
     """
-    if not isinstance(keep, Tensor) and not 0 < keep <= 1:
-        raise InputError(f"keep must be in (0, 1], got {keep}; to drop 20% pass keep=0.8.")
+    losses, keep = as_floats(losses, "losses"), _as_shares(keep)
+    among = None if among is None else as_tensor(among, "among", like=losses).bool()
     order = losses.detach().argsort(stable=True)
     if isinstance(keep, Tensor) and keep.ndim:
         if labels is None:
             raise InputError("A share per class needs the given labels: pass labels=.")
-        groups, shares = labels, keep.to(losses.device, torch.float32)
+        shares = keep.float().to(losses.device)
+        groups = _as_groups(labels, losses, len(shares))
     elif among is None:
         count = max(1, int(keep * losses.shape[-1] + _ROUNDING))
         return torch.zeros_like(order, dtype=torch.bool).scatter_(-1, order[..., :count], True)
@@ -56,6 +60,23 @@ def small_loss_mask(
     return _ranks(order, groups) < limits[groups]
 
 
+def _as_shares(keep: float | Array) -> float | Tensor:
+    if isinstance(keep, Tensor):
+        return keep
+    shares = np.asarray(keep) if isinstance(keep, float) else as_floats(keep, "keep").numpy()
+    if not ((shares > 0) & (shares <= 1)).all():
+        raise InputError(f"keep must be in (0, 1], got {keep}; to drop 20% pass keep=0.8.")
+    return torch.from_numpy(shares) if shares.ndim else float(shares)
+
+
+def _as_groups(labels: Array, losses: Tensor, n_classes: int) -> Tensor:
+    if isinstance(labels, Tensor):  # Looking at its values would make every step wait for a GPU.
+        return labels.long()
+    groups = as_labels(labels, "labels")
+    check_targets(groups, losses.shape[-1], n_classes)
+    return groups.long().to(losses.device)
+
+
 def _ranks(order: Tensor, groups: Tensor) -> Tensor:
     """Give each row's place when the rows are sorted by group, and within a group by `order`."""
     order = order.gather(-1, groups[order].argsort(stable=True))
@@ -69,7 +90,7 @@ def mean_of_others(scores: Tensor) -> Tensor:
     return torch.stack([scores.roll(shift, 0) for shift in range(1, len(scores))]).mean(0)
 
 
-def jocor_loss(losses: Tensor, logits: Tensor, *, agreement: float = 0.85) -> Tensor:
+def jocor_loss(losses: Array, logits: Array, *, agreement: float = 0.85) -> Tensor:
     """Join the peers' losses with their disagreement, as in JoCoR (Wei et al., 2020).
 
     For two peers this is `(1 - agreement) (l_f + l_g) + agreement (KL(p||q) + KL(q||p))`. With
@@ -85,7 +106,8 @@ def jocor_loss(losses: Tensor, logits: Tensor, *, agreement: float = 0.85) -> Te
     """
     if not 0 <= agreement < 1:
         raise InputError(f"agreement must be in [0, 1), got {agreement}; 1 ignores the labels.")
-    n_peers = len(logits)
+    logits = as_floats(logits, "logits", like=losses if isinstance(losses, Tensor) else None)
+    losses, n_peers = as_floats(losses, "losses", like=logits), len(logits)
     if logits.ndim != 3 or n_peers < 2:
         raise InputError(
             f"JoCoR needs logits of shape (peers, batch, classes) from two or more peers, got "

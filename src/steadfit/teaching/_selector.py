@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from steadfit._arrays import Array, as_floats, as_labels, as_tensor
 from steadfit._errors import InputError
 from steadfit.teaching._cnlcu import hard_bound, soft_bound
 from steadfit.teaching._rules import mean_of_others, small_loss_mask
@@ -68,12 +69,12 @@ class Selector(nn.Module):
 
     def forward(
         self,
-        losses: Tensor,
+        losses: Array,
         *,
         epoch: int,
-        labels: Tensor | None = None,
-        predictions: Tensor | None = None,
-        rows: Tensor | None = None,
+        labels: Array | None = None,
+        predictions: Array | None = None,
+        rows: Array | None = None,
     ) -> Tensor:
         """Mark the rows that each peer learns from. Call it once a step, not once a SAM pass.
 
@@ -89,7 +90,8 @@ class Selector(nn.Module):
         Returns:
             A boolean mask, shape `(peers, batch)`.
         """
-        method, keep, losses = self.teaching.method, self.teaching.keep(epoch), losses.detach()
+        method, keep = self.teaching.method, self.teaching.keep(epoch)
+        losses = as_floats(losses, "losses", like=next(self.buffers(), None)).detach()
         if method == "jocor" and losses.ndim == 1:
             return small_loss_mask(losses, keep=keep, labels=labels).expand(self.n_peers, -1)
         if method == "jocor" or losses.ndim != 2 or len(losses) != self.n_peers:
@@ -105,13 +107,16 @@ class Selector(nn.Module):
             return self._in_disagreement(losses, keep, labels, predictions)
         return self._exchange(losses, keep, labels)
 
-    def weights(self, kept: Tensor, row_weights: Tensor | None = None) -> Tensor:
+    def weights(self, kept: Array, row_weights: Array | None = None) -> Tensor:
         """Turn a mask into weights, such that a peer's loss is the weighted sum of its rows'.
 
         This is the mean over the kept rows, except that self-paced selection divides by the size
         of the batch, and Decoupling by at least a tenth of it.
         """
-        weights = kept.float() if row_weights is None else kept * row_weights
+        weights = kept = as_tensor(kept, "kept").float()
+        if row_weights is not None:
+            row_weights = as_floats(row_weights, "row_weights", like=kept)
+            weights = kept * row_weights
         divisor = weights.sum(-1, keepdim=True)
         if least := _LEAST_DIVISOR.get(self.teaching.method):
             whole = kept.shape[-1] if row_weights is None else row_weights.sum()
@@ -122,7 +127,7 @@ class Selector(nn.Module):
         self,
         scores: Tensor,
         keep: float | Tensor,
-        labels: Tensor | None,
+        labels: Array | None,
         among: Tensor | None = None,
     ) -> Tensor:
         advice = scores.roll(-1, 0) if self.teaching.exchange == "ring" else mean_of_others(scores)
@@ -140,11 +145,12 @@ class Selector(nn.Module):
         self,
         losses: Tensor,
         keep: float | Tensor,
-        labels: Tensor | None,
-        predictions: Tensor | None,
+        labels: Array | None,
+        predictions: Array | None,
     ) -> Tensor:
         if predictions is None:
             raise InputError(f"{self.teaching.method!r} needs predictions=logits.argmax(-1).")
+        predictions = as_labels(predictions, "predictions", like=losses)
         disputed = (predictions != predictions[0]).any(0)
         kept = self._exchange(losses, keep, labels, among=disputed)
         if isinstance(keep, Tensor):
@@ -155,12 +161,13 @@ class Selector(nn.Module):
         self,
         losses: Tensor,
         keep: float | Tensor,
-        labels: Tensor | None,
-        rows: Tensor | None,
+        labels: Array | None,
+        rows: Array | None,
         epoch: int,
     ) -> Tensor:
         if rows is None:
             raise InputError("CNLCU needs rows=, each row's place in the training set.")
+        rows = as_tensor(rows, "rows", like=losses).long()
         bound, window = _CNLCU[self.teaching.method]
         place = epoch % window
         self.visited[rows, place] = epoch

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
+from steadfit._arrays import as_tensor
 from steadfit._errors import InputError, suggest
 
 Method = Literal[
@@ -81,17 +82,17 @@ class Teaching:
                 f"warmup has no effect on {self.method!r}. To start more gently, lengthen ramp."
             )
         if self.forget is not None:
-            object.__setattr__(self, "forget", self._checked_forget())
+            object.__setattr__(self, "forget", self._checked_forget(self.forget))
 
-    def _checked_forget(self) -> float | tuple[float, ...]:
-        if isinstance(self.forget, str):
+    def _checked_forget(self, forget: float | Sequence[float]) -> float | tuple[float, ...]:
+        if isinstance(forget, str):
             raise InputError("forget is a number. To estimate it, pass noise='auto' to train.")
-        rates = torch.as_tensor(self.forget, dtype=torch.float64)
+        rates = as_tensor(forget, "forget").detach().cpu().double()
         if self.method == "decoupling":
             raise InputError("Decoupling selects by disagreement alone. Leave out forget.")
         if rates.ndim > 1 or not rates.numel() or not ((rates >= 0) & (rates < 1)).all():
             raise InputError(
-                f"forget must be a share in [0, 1), or one per class, got {self.forget}; "
+                f"forget must be a share in [0, 1), or one per class, got {forget}; "
                 "for 20% wrong labels pass forget=0.2."
             )
         if rates.ndim and self.method == "self_paced":

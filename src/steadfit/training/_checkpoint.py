@@ -5,9 +5,11 @@ One file is replaced in one step, so a run killed at any moment leaves a whole c
 
 import json
 import math
+import shutil
 import zlib
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +41,7 @@ class Checkpoint:
         for leftover in self.path.parent.glob(f".{_FILE}.new-*"):  # From a run killed mid-write.
             leftover.unlink()
         with atomic_file(self.path) as draft:
-            save_file(tensors, draft, metadata=header)
+            _write(tensors, header, draft)
 
     def load(self) -> dict[str, Any] | None:
         """Read the saved state, if there is one."""
@@ -82,6 +84,24 @@ def crc32(tensor: Tensor, start: int = 0) -> int:
     """Continue a checksum over the bytes of a tensor."""
     flat = tensor.detach().cpu().reshape(-1).contiguous()
     return zlib.crc32(flat.view(torch.uint8).numpy().data, start) if len(flat) else start
+
+
+def _write(tensors: dict[str, Tensor], header: dict[str, str], path: Path) -> None:
+    """Write with the mode of any new file, and leave nothing that a later save cannot tidy up.
+
+    Safetensors goes through a private file of a random name, so it gets a folder of its own.
+    """
+    scratch = path.with_name(f".{_FILE}.scratch")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    try:
+        save_file(tensors, scratch / _FILE, metadata=header)
+        path.touch()
+        with suppress(OSError):  # Some file systems have no modes.
+            shutil.copymode(path, scratch / _FILE)
+        (scratch / _FILE).replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
+from steadfit._arrays import as_labels, as_tensor, narrowed
 from steadfit._errors import InputError, listing
 
 Inputs = Any  # A tensor, or a tuple or dict of them, with the rows along the first dimension.
 _LABEL_KEYS = ("labels", "label")
 _SCAN_ROWS = 256
+_NAME_CLASSES = (
+    "Name the model's outputs with classes=, number the classes from 0, or use SteadfitClassifier."
+)
 
 
 def map_tensors(function: Callable[[Tensor], Any], inputs: Inputs) -> Inputs:
@@ -109,6 +114,7 @@ class Reader:
 
     Attributes:
         dtype: What arrays of floats become. Inputs that are tensors keep their type.
+        classes: The name of each output, for targets that are text.
         generator: Seeds the workers. By default the global one does.
     """
 
@@ -116,6 +122,7 @@ class Reader:
     dtype: torch.dtype
     collate: Callable[[list], Any] | None = None
     workers: int = 0
+    classes: Sequence[Any] | None = None
     generator: torch.Generator | None = None
 
     def labelled(self, data: Any, name: str) -> Rows:
@@ -123,18 +130,16 @@ class Reader:
         data = data.tensors if type(data) is TensorDataset else data
         arrays = isinstance(data, list) and data and hasattr(data[0], "__array__")
         if arrays or isinstance(data, tuple | Mapping):
-            inputs, targets, weights = _split(data, name, self.dtype)
+            inputs, targets, weights = self._split(data, name)
             return self._from_tensors(inputs, name, targets, weights)
         everything = _places(data, name)
-        parts = [
-            _split(batch, name, self.dtype)[1:]
-            for batch in self._loader(data, everything.split(_SCAN_ROWS))
-        ]
+        loader = self._loader(data)
+        parts = [self._split(batch, name)[1:] for batch in loader(everything.split(_SCAN_ROWS))]
         all_targets, all_weights = zip(*parts, strict=True)
 
         def load(row_sets: Sequence[Tensor]) -> Iterator[Minibatch]:
-            for batch in self._loader(data, row_sets):
-                yield Minibatch(*self._moved(_split(batch, name, self.dtype)[:2]))
+            for batch in loader(row_sets):
+                yield Minibatch(*self._moved(self._split(batch, name)[:2]))
 
         weights = None if all_weights[0] is None else torch.cat(all_weights)
         return Rows(load, everything, torch.cat(all_targets), _plausible(weights, name))
@@ -142,15 +147,16 @@ class Reader:
     def unlabelled(self, data: Any, name: str) -> Rows:
         """Read inputs alone, or a Dataset, whose labels are dropped if it has any."""
         data = data.tensors[0] if type(data) is TensorDataset else data
-        if isinstance(data, tuple | Mapping) or hasattr(data, "__array__"):
+        if isinstance(data, tuple | Mapping) or hasattr(data, "__array__") or _is_table(data):
             return self._from_tensors(_without_labels(data), name, None, None)
+        everything, loader = _places(data, name), self._loader(data)
 
         def load(row_sets: Sequence[Tensor]) -> Iterator[Minibatch]:
-            for batch in self._loader(data, row_sets):
+            for batch in loader(row_sets):
                 inputs = batch[0] if isinstance(batch, tuple | list) else _without_labels(batch)
                 yield Minibatch(self._moved(inputs), torch.empty(0))
 
-        return Rows(load, _places(data, name), torch.empty(0))
+        return Rows(load, everything, torch.empty(0))
 
     def _from_tensors(
         self, inputs: Any, name: str, targets: Tensor | None, weights: Tensor | None
@@ -170,19 +176,39 @@ class Reader:
 
         return Rows(load, torch.arange(lengths[0]), targets, _plausible(weights, name))
 
-    def _loader(self, dataset: Any, row_sets: Sequence[Tensor]) -> DataLoader:
-        return DataLoader(
-            dataset,
+    def _loader(self, dataset: Any) -> Callable[[Sequence[Tensor]], DataLoader]:
+        """Give what loads sets of rows. Only rows on the CPU can be pinned or come from workers."""
+        plain = partial(DataLoader, dataset, collate_fn=self.collate, generator=self.generator)
+        on_cpu = self.device.type == "cpu" or all(
+            part.is_cpu for part in tensors_of(next(iter(plain(batch_sampler=[[0]]))))
+        )
+        return lambda row_sets: plain(
             batch_sampler=[rows.tolist() for rows in row_sets],
-            collate_fn=self.collate,
-            num_workers=self.workers,
-            generator=self.generator,
-            pin_memory=self.device.type == "cuda",
+            num_workers=self.workers if on_cpu else 0,
+            pin_memory=on_cpu and self.device.type == "cuda",
         )
 
     def _moved(self, inputs: Inputs) -> Inputs:
-        overlap = self.device.type == "cuda"
-        return map_tensors(lambda part: part.to(self.device, non_blocking=overlap), inputs)
+        device, overlap = self.device, self.device.type == "cuda"
+        return map_tensors(
+            lambda part: narrowed(part, device).to(device, non_blocking=overlap), inputs
+        )
+
+    def _split(self, batch: Any, name: str) -> tuple[Inputs, Tensor, Tensor | None]:
+        inputs, given, weights = _split(batch, name)
+        like, what = torch.empty(0, dtype=self.dtype), f"The target of {name}"
+        targets = as_labels(given, what, classes=self.classes, like=like, remedy=_NAME_CLASSES)
+        return (
+            inputs,
+            narrowed(_checked_targets(targets.detach().cpu(), name), self.device),
+            weights,
+        )
+
+
+def _is_table(data: Any) -> bool:
+    """Tell a list of lists of numbers from a list of rows that each hold inputs and a label."""
+    row = data[0] if isinstance(data, list) and data else None
+    return isinstance(row, list) and all(isinstance(cell, Real) for cell in row)
 
 
 def _places(dataset: Any, name: str) -> Tensor:
@@ -206,10 +232,10 @@ def _without_labels(batch: Any) -> Inputs:
     return {key: part for key, part in batch.items() if key not in _LABEL_KEYS}
 
 
-def _split(batch: Any, name: str, dtype: torch.dtype) -> tuple[Inputs, Tensor, Tensor | None]:
+def _split(batch: Any, name: str) -> tuple[Inputs, Any, Tensor | None]:
     if isinstance(batch, Mapping):
         if key := next((key for key in _LABEL_KEYS if key in batch), None):
-            return _without_labels(batch), _as_targets(batch[key], name, dtype), None
+            return _without_labels(batch), batch[key], None
         raise InputError(f"{name} has the keys {listing(batch)}. Put its targets under 'labels'.")
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         raise InputError(
@@ -217,20 +243,7 @@ def _split(batch: Any, name: str, dtype: torch.dtype) -> tuple[Inputs, Tensor, T
             "or a Dataset of these. Group several inputs in a tuple or a dict."
         )
     weights = _as_weights(batch[2], name) if len(batch) == 3 else None
-    return batch[0], _as_targets(batch[1], name, dtype), weights
-
-
-def _as_tensor(values: Any, what: str, dtype: torch.dtype) -> Tensor:
-    if isinstance(values, Tensor):
-        return values.detach()
-    try:
-        tensor = torch.from_numpy(np.array(values))
-    except (TypeError, ValueError):
-        raise InputError(
-            f"The {what} are not an array of numbers. Encode them, or use SteadfitClassifier, "
-            "which reads any table and any labels."
-        ) from None
-    return tensor.to(dtype) if tensor.is_floating_point() else tensor
+    return batch[0], batch[1], weights
 
 
 def _as_inputs(inputs: Any, name: str, dtype: torch.dtype) -> Inputs:
@@ -238,11 +251,13 @@ def _as_inputs(inputs: Any, name: str, dtype: torch.dtype) -> Inputs:
         return {key: _as_inputs(part, name, dtype) for key, part in inputs.items()}
     if isinstance(inputs, tuple):
         return tuple(_as_inputs(part, name, dtype) for part in inputs)
-    return _as_tensor(inputs, f"inputs of {name}", dtype)
+    try:
+        return as_tensor(inputs, f"Each input of {name}", like=torch.empty(0, dtype=dtype)).detach()
+    except InputError as error:
+        raise InputError(f"{error} SteadfitClassifier reads any table.") from None
 
 
-def _as_targets(values: Any, name: str, dtype: torch.dtype) -> Tensor:
-    targets = _as_tensor(values, f"targets of {name}", dtype).cpu()
+def _checked_targets(targets: Tensor, name: str) -> Tensor:
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
     if targets.ndim == 2 and targets.is_floating_point() and (targets >= 0).all():
         if (off := (targets.sum(1) - 1).abs() > 0.01).any():
@@ -265,7 +280,7 @@ def _as_targets(values: Any, name: str, dtype: torch.dtype) -> Tensor:
 
 
 def _as_weights(values: Any, name: str) -> Tensor:
-    weights = _as_tensor(values, f"weights of {name}", torch.float32).cpu().float()
+    weights = as_tensor(values, f"The third part of {name}").detach().cpu().float()
     if weights.ndim != 1 or not (weights.isfinite() & (weights >= 0)).all():
         raise InputError(
             f"The third part of {name} is read as row weights: one finite number of at least 0 a "

@@ -141,7 +141,8 @@ def selmix(
     """
     _check_options(model, policy, lr, rounds=rounds, steps=steps, batch_size=batch_size)
     everyone = join_world(device, "float32")
-    alone, read = World(everyone.device), Reader(everyone.device, input_dtype(model), collate)
+    alone, classes = World(everyone.device), None if classes is None else tuple(classes)
+    read = Reader(alone.device, input_dtype(model), collate, classes=classes)
     with alone.running(), showing_progress(progress and not everyone.rank):
         alone.reseed(seed)
         named = {"data": data, "validation": validation} | ({} if test is None else {"test": test})

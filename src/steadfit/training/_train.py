@@ -80,7 +80,8 @@ def train(
             One logit a row means two classes.
         data: A tuple `(inputs, targets)` or `(inputs, targets, row_weights)` of tensors or arrays,
             a dict of tensors with "labels", or a Dataset or list of such rows. Targets are class
-            indices from 0, or probabilities. A Dataset is read once beforehand, for its labels.
+            indices from 0, probabilities, or text that `classes` lists. A Dataset is read once
+            beforehand, for its labels.
         validation: Held-out rows, like `data`. They choose the best epoch; else the last is kept.
         trusted_validation: Whether its labels are right. If not, and a noise matrix is known, the
             confusion matrix is corrected for wrong labels (except under a threat).
@@ -138,7 +139,8 @@ def train(
         (torch.Size([200, 2]), torch.Size([200]))
     """
     peers, world = Peers(model), join_world(device, precision)
-    read = Reader(world.device, input_dtype(peers), collate, workers)
+    classes = None if classes is None else tuple(classes)
+    read = Reader(world.device, input_dtype(peers), collate, workers, classes)
     with world.running(), showing_progress(progress and not world.rank):
         rows = read.labelled(data, "data")
         settings = Settings(
@@ -146,7 +148,7 @@ def train(
             trusted_validation=trusted_validation,
             objective=objective,
             require=require,
-            classes=None if classes is None else tuple(classes),
+            classes=classes,
             test=None if test is None else read.labelled(test, "test"),
             score=score,
             noise=noise,

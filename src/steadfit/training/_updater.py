@@ -102,6 +102,7 @@ class Updater:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
+        _restore_layouts(self.optimizer)
 
     def _stateful(self) -> dict[str, Any]:
         parts = {"optimizer": self.optimizer, "scheduler": self.scheduler, "scaler": self.scaler}
@@ -139,6 +140,22 @@ class Updater:
             everyone[peer] = own_logits
             joint.append(jocor_loss(own_losses[None], torch.stack(everyone), agreement=agreement))
         return torch.stack(joint)
+
+
+def _restore_layouts(optimizer: Optimizer) -> None:
+    """Lay the state out in memory as its parameter is, such as channels last.
+
+    A checkpoint stores tensors row by row, and fused optimisers pair entries by their addresses.
+    """
+    for parameter, state in optimizer.state.items():
+        for name, value in state.items():
+            if (
+                isinstance(value, Tensor)
+                and value.shape == parameter.shape
+                and value.ndim > 1
+                and not value.is_sparse
+            ):
+                state[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
 
 
 def _couples_entries(optimizer: Optimizer) -> bool:
