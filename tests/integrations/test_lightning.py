@@ -2,6 +2,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+import pytorch_lightning
 import torch
 import torch.nn.functional as F
 from lightning.pytorch import LightningModule, Trainer
@@ -17,7 +18,9 @@ from tests.sharpness.kit import VARIANTS, assert_same, flat, network, rows, stat
 
 # Lightning's hints about workers and idle GPUs, and its own use of a deprecated torch name.
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning", "ignore:.*LeafSpec"
+    "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning",
+    "ignore::lightning_fabric.utilities.warnings.PossibleUserWarning",
+    "ignore:.*LeafSpec",
 )
 
 
@@ -42,9 +45,9 @@ def data(count=6, dtype=torch.float64):
     return [dict(zip("xy", rows(8, seed, dtype), strict=True)) for seed in range(count)]
 
 
-def fit(module, sharpness, items=None, *, callbacks=(), ckpt_path=None, **options):
+def fit(module, sharpness, items=None, *, callbacks=(), ckpt_path=None, kind=Trainer, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = Trainer(
+    trainer = kind(
         callbacks=[SharpnessCallback(sharpness), *callbacks] if sharpness else [],
         enable_checkpointing=bool(callbacks),
         accelerator="cpu",
@@ -68,6 +71,19 @@ def by_hand(net, sharpness, groups, **options):
 
 def grouped(items, size):
     return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def test_the_callback_serves_pytorch_lightning_too():
+    class Other(pytorch_lightning.LightningModule):
+        training_step = Module.training_step
+
+        def configure_optimizers(self):
+            return momentum(self)
+
+    module, sharpness = Other(), Sharpness(rho=0.3)
+    module.net = stateful_network()
+    fit(module, sharpness, kind=pytorch_lightning.Trainer)
+    assert_same(module.net.state_dict(), by_hand(stateful_network(), sharpness, grouped(data(), 1)))
 
 
 @pytest.mark.parametrize("accumulate", [1, 2])

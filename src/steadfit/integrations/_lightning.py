@@ -1,14 +1,16 @@
 """SAM as a Lightning callback."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from torch import Tensor
 from torchmetrics import Metric
 
@@ -22,13 +24,32 @@ from steadfit.integrations._second_pass import (
 )
 from steadfit.sharpness import Sharpness, bisam_loss
 
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
 
-class SharpnessCallback(Callback):
+
+def _installed() -> list[ModuleType]:
+    """Lightning comes under two names, and a Trainer refuses the other name's classes."""
+    found = []
+    for name in ("lightning.pytorch", "pytorch_lightning"):
+        with suppress(ImportError):
+            found.append(import_module(name))
+    if current := [package for package in found if not package.__version__.startswith("1.")]:
+        return current
+    raise ModuleNotFoundError("Found neither lightning nor pytorch_lightning, 2.0 or later.")
+
+
+_PACKAGES = _installed()
+_CALLBACKS: Any = [package.Callback for package in _PACKAGES]
+
+
+class SharpnessCallback(*_CALLBACKS):  # type: ignore[misc]
     """Train with SAM or a variant: `Trainer(callbacks=[SharpnessCallback(Sharpness(rho=0.05))])`.
 
     The module keeps its plain optimiser and automatic optimisation. Its `training_step` runs
     once more at the perturbed weights, where `self.log` and torchmetrics record nothing. For
-    BiSAM it must return `{"loss": loss, "logits": logits, "targets": targets}`.
+    BiSAM it must return `{"loss": loss, "logits": logits, "targets": targets}`. It serves the
+    Trainer of `lightning` and that of `pytorch_lightning`.
 
     Args:
         sharpness: The variant; plain SAM by default. `row_share` is not available here.
@@ -44,9 +65,7 @@ class SharpnessCallback(Callback):
         if stage != "fit":
             return
         strategy = trainer.strategy
-        if isinstance(strategy, DeepSpeedStrategy) or not isinstance(
-            strategy, SingleDeviceStrategy | DDPStrategy
-        ):
+        if not any(_has_whole_parameters(strategy, package.strategies) for package in _PACKAGES):
             raise InputError(
                 f"SAM needs whole parameters in every process, which {type(strategy).__name__} "
                 'does not give it. Use one device or strategy="ddp".'
@@ -121,6 +140,11 @@ class SharpnessCallback(Callback):
             )
         if waiting:
             self.on_after_backward(trainer, trainer.lightning_module)
+
+
+def _has_whole_parameters(strategy: object, kinds: ModuleType) -> bool:
+    whole = isinstance(strategy, kinds.SingleDeviceStrategy | kinds.DDPStrategy)
+    return whole and not isinstance(strategy, kinds.DeepSpeedStrategy)
 
 
 def _parts(output: Any) -> Mapping[str, Any]:
