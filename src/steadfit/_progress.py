@@ -52,3 +52,10 @@ def progress_bar(description: str, total: int | None = None) -> Iterator[Callabl
         yield lambda units: display.advance(bar, units)
     finally:
         display.remove_task(bar)
+
+
+def progress_line(text: str) -> None:
+    """Write a line where bars cannot be drawn, because stderr is a file or a pipe."""
+    display = _display.get()
+    if display is not None and display.disable:
+        display.console.print(text, markup=False, highlight=False, soft_wrap=True)

@@ -193,3 +193,38 @@ def test_what_cannot_be_saved_is_refused_before_training(stored):
         small_run(stored)
     with pytest.raises(InputError, match="only tensors, numbers and text"):
         small_run(stored.parent / "new", optimizer=with_a_function, callback=pytest.fail)
+
+
+def kept(result):
+    return [round(entry["kept"], 2) for entry in result.history]
+
+
+def ramped(ramp, epochs, folder=None):
+    teaching = Teaching("small_loss", forget=0.5, ramp=ramp)
+    options = {"teaching": teaching, "epochs": epochs, "batch_size": 40, "checkpoint": folder}
+    return train(nn.Linear(4, 3), (X[:40], Y[:40]), **options)
+
+
+@pytest.mark.parametrize(
+    ("ramp", "epochs", "reached"), [(None, 2, 1), (None, 6, 2), (None, 36, 10), (10, 12, 10)]
+)
+def test_the_default_ramp_follows_the_length_of_the_run(ramp, epochs, reached):
+    assert kept(ramped(ramp, epochs)).index(0.5) == reached
+
+
+def test_a_run_that_is_made_longer_keeps_its_ramp(tmp_path):
+    ramped(None, 2, tmp_path)
+    with pytest.raises(InputError, match="ramp was 1 and is now 10"):
+        ramped(10, 9, tmp_path)
+    assert kept(ramped(None, 9, tmp_path)) == [1] + [0.5] * 8
+
+
+@pytest.mark.parametrize("ramp", [None, 10])
+def test_a_checkpoint_that_names_no_ramp_means_ten_epochs(tmp_path, ramp):
+    ramped(10, 2, tmp_path)
+    with safe_open(tmp_path / "checkpoint.safetensors", "pt") as file:
+        identity = json.loads(file.metadata()["run"])["identity"]
+    assert identity["teaching"] == {"method": "small_loss", "forget": 0.5}
+    checkpoint = _checkpoint.Checkpoint(tmp_path, identity)
+    checkpoint.save({name: part for name, part in checkpoint.load().items() if name != "ramp"})
+    assert kept(ramped(ramp, 4, tmp_path)) == [1, 0.95, 0.9, 0.85]

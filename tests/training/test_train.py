@@ -68,7 +68,8 @@ def test_co_teaching_with_an_estimated_rate_beats_plain_training_and_finds_the_w
 def test_auto_finds_no_noise_in_clean_rows_and_says_when_it_cannot_tell():
     options = {"teaching": Teaching("small_loss", ramp=0), "noise": "auto", "epochs": 8}
     assert train(nn.Linear(4, 3), blobs([100] * 3, 0.2), batch_size=16, **options).noise_rate < 0.01
-    with pytest.warns(SteadfitWarning, match="overlap"):
+    overlap, chance = (pytest.warns(SteadfitWarning, match=text) for text in ("overlap", "chance"))
+    with chance, overlap:
         result = train(nn.Linear(4, 3), blobs([100] * 3, 5.0), **options)
     assert math.isnan(result.noise_rate)
     assert result.history[-1]["kept"] == 1
@@ -370,7 +371,9 @@ def test_a_run_that_diverges_keeps_its_best_epoch():
 
 def test_progress_goes_to_stderr(capsys):
     steadfit.train(nn.Linear(4, 2), blobs([5, 5]), epochs=1)
-    assert tuple(capsys.readouterr()) == ("", "Training...\n")
+    out, err = capsys.readouterr()
+    assert not out
+    assert err.startswith("Training...\nEpoch 1/")
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])

@@ -21,6 +21,7 @@ Method = Literal[
     "cnlcu_hard",
 ]
 Exchange = Literal["ring", "mean"]
+RAMP = 10  # Epochs, as in the papers. Checkpoints of format 1 that name no ramp mean this one.
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Teaching:
               (Xia et al., 2022).
         forget: The share of labels that are wrong (tau), or one share per given class. If left
             out, `steadfit.train` takes it from its `noise`. Decoupling needs none.
-        ramp: Epochs over which the dropped share rises from 0 to `forget` (T_k).
+        ramp: Epochs over which the dropped share rises from 0 to `forget` (T_k). If left out, it
+            is 10; in a run of `steadfit.train` under 30 epochs, a third of them and at least 1.
         warmup: Epochs before disagreement counts. Until then co-teaching+ is co-teaching, and
             Decoupling learns from every row.
         exchange: With three or more peers, each learns from the selection of the next ("ring"),
@@ -61,7 +63,7 @@ class Teaching:
     method: Method = "co_teaching"
     _: KW_ONLY
     forget: float | Sequence[float] | None = None
-    ramp: int = 10
+    ramp: int | None = None
     warmup: int = 0
     exchange: Exchange = "ring"
     agreement: float = 0.85
@@ -72,7 +74,7 @@ class Teaching:
             if (value := getattr(self, name)) not in known:
                 raise InputError(f"Unknown teaching {name} {value!r}. {suggest(value, known)}")
         for name in ("ramp", "warmup"):
-            if (value := getattr(self, name)) < 0:
+            if (value := getattr(self, name) or 0) < 0:
                 raise InputError(f"{name} counts epochs and must be 0 or more, got {value}.")
         for name in ("agreement", "bonus"):
             if not 0 <= (value := getattr(self, name)) < 1:
@@ -114,7 +116,8 @@ class Teaching:
 
     def keep(self, epoch: int) -> float | Tensor:
         """Give the share of rows kept in an epoch (R), or one per class. Epochs count from 0."""
-        progress = min(epoch / self.ramp, 1.0) if self.ramp else 1.0
+        ramp = RAMP if self.ramp is None else self.ramp
+        progress = min(epoch / ramp, 1.0) if ramp else 1.0
         if isinstance(self.forget, Sequence):
             return 1 - progress * torch.tensor(self.forget)
         return 1 - progress * (self.forget or 0.0)

@@ -1,11 +1,12 @@
 """Describing a run closely enough that it is never resumed from another run's checkpoint."""
 
 import math
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import torch
 
+from steadfit.teaching.internal import RAMP
 from steadfit.training._checkpoint import crc32
 from steadfit.training._data import Rows, tensors_of
 from steadfit.training._peers import Peers
@@ -29,6 +30,8 @@ def identity(peers: Peers, data: Rows, settings: Settings, world: World) -> dict
         "scheduler": settings.scheduler and f"a schedule over {settings.epochs} epochs",
         "precision": world.precision,
     }
+    if settings.teaching is not None and settings.teaching.ramp == RAMP:  # Format 1 leaves it out.
+        options["teaching"] = replace(settings.teaching, ramp=None)
     world.reseed(settings.seed)  # A Dataset may draw random numbers.
     described = {name: _describe(value) for name, value in options.items()}
     return {k: v for k, v in described.items() if k not in _FREE_TO_CHANGE and v not in (None, [])}

@@ -3,6 +3,7 @@
 import math
 import warnings
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,14 @@ from steadfit._errors import InputError, SteadfitWarning
 from steadfit._progress import progress_bar
 from steadfit.objectives.internal import Verdict, warn_if_missed
 from steadfit.teaching import Selector
+from steadfit.teaching.internal import RAMP
 from steadfit.training._checkpoint import Checkpoint, check_storable
 from steadfit.training._criterion import Criterion
 from steadfit.training._data import Rows, even_batches
 from steadfit.training._fixmatch import FixMatch, PseudoLabeller
 from steadfit.training._identity import identity
 from steadfit.training._judge import Judge
+from steadfit.training._log import Log
 from steadfit.training._noise import Noise, find_noise
 from steadfit.training._peers import Peers
 from steadfit.training._preflight import preflight
@@ -49,7 +52,9 @@ class Run:
         self.n_steps = math.ceil(len(data.active) / (settings.batch_size * settings.accumulate))
         self.criterion = Criterion(settings.loss, settings.balance, self.goal, counts)
         rules, selector = nn.ModuleDict({"criterion": self.criterion}), None
+        self.ramp = _ramp(settings, saved)
         if (teaching := self.noise.teaching(settings, counts)) is not None:
+            teaching = replace(teaching, ramp=self.ramp)
             rules["selector"] = selector = Selector(teaching, n_peers=peers.count, n_rows=len(data))
         rules.to(world.device)
         self.pseudo_labeller, (weak, strong) = None, settings.augment
@@ -95,10 +100,11 @@ class Run:
             len(self.record.history), "epochs in the checkpoint. Put it on a disk that all share"
         )
 
-    def finish(self, description: str = "Training") -> Trained:
+    def finish(self, description: str = "Training", *, log: bool = False) -> Trained:
         """Train the remaining epochs, and leave the best weights in the networks."""
         settings, history = self.settings, self.record.history
         steps_left = (settings.epochs - len(history)) * self.n_steps
+        self.log = Log(settings.epochs, self.n_steps) if log else None
         with progress_bar(description, steps_left) as self.advance:
             while len(history) < settings.epochs and not self._out_of_patience():
                 entry, kept = self._train_epoch(len(history))
@@ -110,6 +116,8 @@ class Run:
                     if settings.callback is not None:
                         settings.callback(entry, kept)
                 self._save()
+                if self.log is not None:
+                    self.log.epoch(entry)
 
         if settings.validation is None:
             self.average.apply()
@@ -150,6 +158,8 @@ class Run:
             steps.append(self.step(rows, batch, unlabelled, epoch))
             self.average.update()
             self.advance(1)
+            if self.log is not None:
+                self.log.step(epoch, len(steps))
         return self.record.add(order, steps, rate)
 
     def _validate(self, entry: dict[str, Any]) -> None:
@@ -191,7 +201,7 @@ class Run:
 
     def _state(self) -> dict[str, Any]:
         state = {name: part.state_dict() for name, part in self.stateful.items()}
-        return state | {"noise": self.noise}
+        return state | {"noise": self.noise, "ramp": self.ramp}
 
     def _resume(self, saved: dict[str, Any]) -> None:
         if (done := len(saved["record"]["history"])) > self.settings.epochs:
@@ -208,6 +218,22 @@ class Run:
         if self.world.rank == 0:
             self.checkpoint.save(self._state())
         self.world.wait()
+
+
+def _ramp(settings: Settings, saved: dict[str, Any] | None) -> int | None:
+    """Give the epochs of the teaching's ramp. A resumed run keeps the one that it began with."""
+    if settings.teaching is None:
+        return None
+    given = settings.teaching.ramp
+    if saved is None:
+        return min(RAMP, max(1, int(settings.epochs) // 3)) if given is None else given
+    begun = saved.get("ramp", RAMP if given is None else given)
+    if given not in (None, begun):
+        raise InputError(
+            f"The checkpoint is from another run: ramp was {begun} and is now {given}. To start "
+            "afresh, delete it or name another checkpoint folder."
+        )
+    return begun
 
 
 def _pilot(peers: Peers, world: World, data: Rows, unseen: Rows, settings: Settings) -> Tensor:

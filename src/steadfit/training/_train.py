@@ -13,6 +13,7 @@ from steadfit.objectives.internal import Objective, Require
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
 from steadfit.training._augment import as_augment
+from steadfit.training._chance import warn_if_at_chance
 from steadfit.training._criterion import Balance, Loss
 from steadfit.training._data import Reader
 from steadfit.training._fixmatch import FixMatch
@@ -27,7 +28,7 @@ from steadfit.training._settings import (
     Settings,
     adamw,
 )
-from steadfit.training._world import Precision, join_world
+from steadfit.training._world import Precision, is_standalone, join_world
 
 
 def train(
@@ -72,7 +73,8 @@ def train(
 
     Each step selects rows on the clean inputs (`teaching`), attacks the kept rows once (`threat`),
     and takes the gradient at the worst nearby weights (`sharpness`); each is optional. Under
-    `torchrun` the processes share every batch through DistributedDataParallel.
+    `torchrun` the processes share every batch through DistributedDataParallel. A run that ends no
+    better than guessing gives a warning.
 
     Args:
         model: A module, a list of peers, or a stacked model such as `StackedMLP`. It is called
@@ -127,7 +129,7 @@ def train(
             weights. The global random generators are left as they were.
         callback: Called after each epoch with its entry in the history and the mask of the rows
             learnt from, shape `(peers, rows)`, while the networks are as they were validated.
-        progress: Show a progress bar on stderr.
+        progress: Show a progress bar on stderr or, if that is no terminal, a line an epoch.
 
     Examples:
         >>> from steadfit.models import StackedMLP
@@ -141,7 +143,8 @@ def train(
     peers, world = Peers(model), join_world(device, precision)
     classes = None if classes is None else tuple(classes)
     read = Reader(world.device, input_dtype(peers), collate, workers, classes)
-    with world.running(), showing_progress(progress and not world.rank):
+    progress = progress and not world.rank
+    with world.running(), showing_progress(progress):
         rows = read.labelled(data, "data")
         settings = Settings(
             validation=None if validation is None else read.labelled(validation, "validation"),
@@ -173,4 +176,7 @@ def train(
             seed=seed,
             callback=callback,
         )
-        return Run(peers, rows, settings, world).finish()
+        trained = Run(peers, rows, settings, world).finish(log=progress)
+        if not is_standalone():
+            warn_if_at_chance(peers, rows, settings, world)
+        return trained

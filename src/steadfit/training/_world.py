@@ -99,7 +99,8 @@ class World:
 def standalone() -> Iterator[None]:
     """Make `train` and `selmix` run as one process, even under a launcher or in a process group.
 
-    It holds for the calling thread only.
+    It is for work that contains such runs and judges them itself, so `train` does not warn of one
+    that ends at chance. It holds for the calling thread only.
     """
     token = _standalone.set(True)
     try:
@@ -108,11 +109,16 @@ def standalone() -> Iterator[None]:
         _standalone.reset(token)
 
 
+def is_standalone() -> bool:
+    """Tell whether this thread is inside `standalone`."""
+    return _standalone.get()
+
+
 def join_world(device: str | torch.device, precision: Precision) -> World:
     """Choose the device and, under torchrun, join the other processes."""
     if precision not in _AUTOCAST:
         raise InputError(f"Unknown precision {precision!r}. {suggest(precision, _AUTOCAST)}")
-    if _standalone.get():
+    if is_standalone():
         return World(choose_device(device), precision)
     launched = int(os.environ.get("WORLD_SIZE", "1")) > 1 and "RANK" in os.environ
     chosen = choose_device(device, launched=launched)
