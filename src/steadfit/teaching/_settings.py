@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
+from steadfit._arrays import as_tensor
 from steadfit._errors import InputError, suggest
 
 Method = Literal[
@@ -20,6 +21,7 @@ Method = Literal[
     "cnlcu_hard",
 ]
 Exchange = Literal["ring", "mean"]
+RAMP = 10  # Epochs, as in the papers. Checkpoints of format 1 that name no ramp mean this one.
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Teaching:
               (Xia et al., 2022).
         forget: The share of labels that are wrong (tau), or one share per given class. If left
             out, `steadfit.train` takes it from its `noise`. Decoupling needs none.
-        ramp: Epochs over which the dropped share rises from 0 to `forget` (T_k).
+        ramp: Epochs over which the dropped share rises from 0 to `forget` (T_k). If left out, it
+            is 10; in a run of `steadfit.train` under 30 epochs, a third of them and at least 1.
         warmup: Epochs before disagreement counts. Until then co-teaching+ is co-teaching, and
             Decoupling learns from every row.
         exchange: With three or more peers, each learns from the selection of the next ("ring"),
@@ -60,7 +63,7 @@ class Teaching:
     method: Method = "co_teaching"
     _: KW_ONLY
     forget: float | Sequence[float] | None = None
-    ramp: int = 10
+    ramp: int | None = None
     warmup: int = 0
     exchange: Exchange = "ring"
     agreement: float = 0.85
@@ -71,7 +74,7 @@ class Teaching:
             if (value := getattr(self, name)) not in known:
                 raise InputError(f"Unknown teaching {name} {value!r}. {suggest(value, known)}")
         for name in ("ramp", "warmup"):
-            if (value := getattr(self, name)) < 0:
+            if (value := getattr(self, name) or 0) < 0:
                 raise InputError(f"{name} counts epochs and must be 0 or more, got {value}.")
         for name in ("agreement", "bonus"):
             if not 0 <= (value := getattr(self, name)) < 1:
@@ -81,17 +84,17 @@ class Teaching:
                 f"warmup has no effect on {self.method!r}. To start more gently, lengthen ramp."
             )
         if self.forget is not None:
-            object.__setattr__(self, "forget", self._checked_forget())
+            object.__setattr__(self, "forget", self._checked_forget(self.forget))
 
-    def _checked_forget(self) -> float | tuple[float, ...]:
-        if isinstance(self.forget, str):
+    def _checked_forget(self, forget: float | Sequence[float]) -> float | tuple[float, ...]:
+        if isinstance(forget, str):
             raise InputError("forget is a number. To estimate it, pass noise='auto' to train.")
-        rates = torch.as_tensor(self.forget, dtype=torch.float64)
+        rates = as_tensor(forget, "forget").detach().cpu().double()
         if self.method == "decoupling":
             raise InputError("Decoupling selects by disagreement alone. Leave out forget.")
         if rates.ndim > 1 or not rates.numel() or not ((rates >= 0) & (rates < 1)).all():
             raise InputError(
-                f"forget must be a share in [0, 1), or one per class, got {self.forget}; "
+                f"forget must be a share in [0, 1), or one per class, got {forget}; "
                 "for 20% wrong labels pass forget=0.2."
             )
         if rates.ndim and self.method == "self_paced":
@@ -113,7 +116,8 @@ class Teaching:
 
     def keep(self, epoch: int) -> float | Tensor:
         """Give the share of rows kept in an epoch (R), or one per class. Epochs count from 0."""
-        progress = min(epoch / self.ramp, 1.0) if self.ramp else 1.0
+        ramp = RAMP if self.ramp is None else self.ramp
+        progress = min(epoch / ramp, 1.0) if ramp else 1.0
         if isinstance(self.forget, Sequence):
             return 1 - progress * torch.tensor(self.forget)
         return 1 - progress * (self.forget or 0.0)
