@@ -148,6 +148,7 @@ def _train_peers(fold: Fold, n_peers: int, ascent: Ascent, **options: Any) -> Ne
     """Train for a fixed time. A validation loss is no guide for a network that corrects labels."""
     from steadfit.sharpness import Sharpness
     from steadfit.training import train
+    from steadfit.training.internal import standalone
 
     kinds = {"sam": Sharpness(rho=_RADIUS), "bisam": Sharpness(rho=_RADIUS, ascent="log")}
     rows = fold.sample(len(fold.train) + len(fold.validation))
@@ -158,19 +159,22 @@ def _train_peers(fold: Fold, n_peers: int, ascent: Ascent, **options: Any) -> Ne
         n_peers=n_peers,
         generator=torch.Generator().manual_seed(fold.seed),
     )
-    train(
-        module,
-        rows,
-        sharpness=kinds[ascent] if ascent else None,
-        optimizer=partial(adamw, lr=0.01),
-        scheduler=lambda optimizer, total: LambdaLR(optimizer, partial(_trapezoid, total=total)),
-        epochs=_epochs(fold),
-        batch_size=_batch_size(fold),
-        device=fold.device,
-        seed=fold.seed,
-        progress=False,
-        **options,
-    )
+    with standalone():
+        train(
+            module,
+            rows,
+            sharpness=kinds[ascent] if ascent else None,
+            optimizer=partial(adamw, lr=0.01),
+            scheduler=lambda optimizer, total: LambdaLR(
+                optimizer, partial(_trapezoid, total=total)
+            ),
+            epochs=_epochs(fold),
+            batch_size=_batch_size(fold),
+            device=fold.device,
+            seed=fold.seed,
+            progress=False,
+            **options,
+        )
     return Networks(module.cpu())
 
 

@@ -27,10 +27,12 @@ from steadfit._progress import progress_bar
 from steadfit.noise.internal import NoiseFit
 from steadfit.objectives.internal import Goal
 from steadfit.sharpness import Sharpness
+from steadfit.training.internal import standalone
 
 _FOLDS = 5
 
 
+@standalone()
 def fit_network(
     dataset: Dataset,
     goal: Goal,
