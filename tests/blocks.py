@@ -46,6 +46,10 @@ def all_blocks(form, device="cpu"):
         rule = objectives.decision_rule(objective, p, y, prior=form(np.array([1, 2, 3])))
         return rule.scores(p), rule.predict(p)
 
+    def estimate():
+        known = {"weights": weights, "checked": form(np.where(Y == GUESSES, -1, Y).astype(float))}
+        return noise.estimate_noise(form(4 * P), guesses, noise=form(TRANSITION), **known).posterior
+
     def attack(function, **options):
         return lambda: function(network(), x, y, THREAT, **options)
 
@@ -84,6 +88,10 @@ def all_blocks(form, device="cpu"):
         "DecisionRule": lambda: objectives.DecisionRule(form(BIAS), form(TRANSITION)).predict(p),
         "selmix_gain": lambda: objectives.selmix_gain(
             "g_mean", confusion, form(X[:3]), *linear[:2]
+        ),
+        "estimate_noise": estimate,
+        "corrected_confusion": lambda: noise.corrected_confusion(
+            form(CONFUSION.astype(int)), form(TRANSITION)
         ),
         "flip_labels": lambda: noise.flip_labels(y, form(TRANSITION), **seeded()),
         "instance noise": lambda: noise.flip_labels(

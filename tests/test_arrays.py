@@ -1,7 +1,7 @@
 """Every block takes what a NumPy or pandas user has, and gives what it gives for tensors."""
 
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy import sparse
 
-from steadfit import InputError, attacks, geometry, noise, objectives, teaching
+from steadfit import InputError, SteadfitWarning, attacks, geometry, noise, objectives, teaching
 from steadfit._arrays import as_tensor
 from steadfit.objectives import DecisionRule, confusion_matrix, decision_rule
 from tests.blocks import (
@@ -147,6 +147,32 @@ def test_classes_or_a_frames_columns_give_another_order():
         assert_same(found.offsets, expected)
 
 
+@pytest.mark.parametrize("blank", [None, np.nan, "", -1])
+def test_noise_is_estimated_from_text_labels_with_blanks_where_none_was_checked(blank):
+    unchecked, order = np.arange(60) >= 20, NAMES[::-1]
+    estimate = partial(noise.estimate_noise, noise=0.2)
+    expected = estimate(np.log(P), GUESSES, checked=np.where(unchecked, -1, Y)).posterior
+    for logits, names in [(np.log(P), NAMES), (pd.DataFrame(np.log(P), columns=order), order)]:
+        checked = pd.Series(names[Y], dtype=object).mask(unchecked, blank)
+        assert_same(
+            estimate(logits, pd.Series(names[GUESSES]), checked=checked).posterior, expected
+        )
+    numbers = pd.Series(Y, dtype="Int64").mask(unchecked)
+    assert_same(estimate(np.log(P), GUESSES, checked=numbers).posterior, expected)
+
+
+def test_probabilities_passed_as_logits_are_noticed():
+    votes = np.eye(3)[Y]
+    with np.errstate(divide="ignore"):
+        logs = np.log([P, votes])
+    for mistaken, right in [(P, logs[0]), (votes, logs[1]), ([logs[0], votes], logs)]:
+        with pytest.warns(SteadfitWarning, match="holds probabilities") as caught:
+            found = noise.estimate_noise(mistaken, GUESSES, noise=0.2)
+        assert caught[0].filename == __file__
+        assert found.posterior.isfinite().all()
+        assert_same(found.posterior, noise.estimate_noise(right, GUESSES, noise=0.2).posterior)
+
+
 def test_a_matrix_with_named_rows_and_columns_is_matched_by_name():
     frame = pd.DataFrame(CONFUSION, index=NAMES, columns=NAMES)[NAMES[::-1]]
     assert_same(objectives.recall(frame), objectives.recall(CONFUSION))
@@ -176,6 +202,10 @@ def test_a_list_of_lists_is_predicted_as_a_table():
     ("call", "message"),
     [
         (lambda: noise.flip_labels(NAMES, 0.1), "holds text, such as 'ant'.*return_inverse"),
+        (lambda: noise.estimate_noise(P[:, 0], Y), "for one logit s"),
+        (lambda: noise.estimate_noise(P, Y / 2), "got 0.5"),
+        (lambda: noise.estimate_noise(P, NAMES[Y % 2]), "name 2 of 3 classes"),
+        (lambda: noise.corrected_confusion(CONFUSION, np.eye(2)), "a column for every class"),
         (lambda: noise.flip_labels([0, 1.5], 0.1), "one whole number"),
         (lambda: attacks.fgsm(network(), X, NAMES[Y], THREAT), "holds text"),
         (lambda: geometry.margin(WEIGHT, None, X, NAMES[Y], weight_norm=2), "holds text"),

@@ -94,6 +94,16 @@ def as_labels(
     return as_tensor(array, name, like=like)
 
 
+def as_checked(values: Array, name: str, *, classes: Sequence[Any] | None = None) -> Tensor:
+    """Do as `as_labels`, and give -1 for a row that holds -1, nothing or empty text."""
+    if isinstance(values, Tensor):
+        return values.nan_to_num(-1)
+    cells = _as_array(values, name).astype(object)
+    blank = (cells != cells) | (cells == -1) | (cells == "")
+    known = as_labels(cells[~blank], name, classes=classes).double()
+    return known.new_full(cells.shape, -1).masked_scatter(torch.from_numpy(~blank), known)
+
+
 def places_among(labels: np.ndarray, classes: Sequence[Any], name: str) -> np.ndarray:
     """Give the place of each label among the classes."""
     places = {label: place for place, label in enumerate(classes)}

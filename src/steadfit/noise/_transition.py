@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from steadfit._arrays import Array, as_matrix, moved
 from steadfit._errors import InputError
 
 _NEGLIGIBLE = 0.02
@@ -87,7 +88,7 @@ def as_transition(noise: float | ArrayLike | Tensor, n_classes: int) -> Tensor:
     return matrix / sums
 
 
-def corrected_confusion(confusion: Tensor, transition: Tensor) -> Tensor:
+def corrected_confusion(confusion: Array, transition: Array) -> Tensor:
     """Turn a confusion matrix counted with wrong labels into one for the true labels.
 
     Solves T' C = C_given, which holds when a label's error depends on the true class alone. It
@@ -109,8 +110,16 @@ def corrected_confusion(confusion: Tensor, transition: Tensor) -> Tensor:
         tensor([[0.5000, 0.0000],
                 [0.0000, 0.5000]])
     """
+    confusion, transition = as_matrix(confusion, "confusion"), as_matrix(transition, "transition")
+    if transition.shape != confusion.shape[-2:]:
+        raise InputError(
+            f"transition has shape {tuple(transition.shape)} and confusion "
+            f"{tuple(confusion.shape)}. Give both a row and a column for every class."
+        )
+    confusion = confusion if confusion.is_floating_point() else confusion.float()
+    transition = moved(transition, confusion.device).to(confusion.dtype)
     # The pseudo-inverse also serves a singular T, whose classes cannot be told apart.
-    return unmix_confusion(confusion, torch.linalg.pinv(transition.to(confusion).T))
+    return unmix_confusion(confusion, torch.linalg.pinv(transition.T))
 
 
 def unmix_confusion(confusion: Tensor, inverse: Tensor) -> Tensor:
