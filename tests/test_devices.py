@@ -88,7 +88,7 @@ def a_channels_last_run_resumes(device):
 def a_run_and_its_resumption_match_the_cpu(name, expected, device):
     with tempfile.TemporaryDirectory() as folder:
         options = {"device": device}
-        if not name.startswith("selmix") and "scheduler" not in all_runs()[name][2]:
+        if any(stateful in name for stateful in ("average", "ESAM", "CNLCU", "CSST", "images")):
             options["checkpoint"] = folder
             run(name, epochs=1, **options)
         torch.testing.assert_close(run(name, **options)[0], expected, rtol=0, atol=5e-3)

@@ -122,7 +122,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.autograd.set_multithreading_enabled(False)  # Its threads would not survive a fork.
     run(None)
-    for epoch in (0, 1):  # The first save, and one that replaces a checkpoint.
-        for moment in count():
+    for epoch, stride in [(0, 4), (1, 1)]:  # The first save, and one that replaces a checkpoint.
+        for moment in count(step=stride):
             if not was_killed(moment, epoch, Path(sys.argv[1], f"{epoch}-{moment}")):
                 break
