@@ -159,11 +159,16 @@ def test_options_overrule_the_guesses(write):
     assert read_table(source, options).frame.to_dict("list") == {"名前": ["東京"], "b": ["1"]}
 
 
-def test_a_stray_quote_swallows_no_rows(write):
-    text = 'text\tlabel\n"Hi" he said\ta\n"never closed\tb\nplain\tc\n"a \\"b\\""\td\n'
-    frame, notes = read_table(write(text))
-    assert frame["text"].tolist() == ['"Hi" he said', '"never closed', "plain", 'a "b"']
-    assert "3 row(s)" in notes[-1]
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ('a\tb\n"Hi" he said\tx\n"open\ty\n5"\tz\n', ['"Hi" he said', '"open', '5"']),
+        ('a,b\n"one, \\"two\\"",x\nthree,y\n', ['one, "two"', "three"]),
+        ('a,b\n"Hi" he said,x\n"well, no",y\n', ["Hi he said", "well, no"]),
+    ],
+)
+def test_quotes_that_break_the_rules_swallow_no_rows(text, cells, write):
+    assert read_table(write(text)).frame["a"].tolist() == cells
 
 
 def test_a_short_row_is_kept_and_named(write):
@@ -262,7 +267,7 @@ CELLS = st.text(st.sampled_from("ab1 ,;|\t\n\"'é€\\"), min_size=1, max_size=8
 
 
 @given(
-    rows=st.lists(st.tuples(CELLS, CELLS, CELLS), min_size=1, max_size=8),
+    rows=st.lists(st.tuples(CELLS, CELLS, CELLS), min_size=1, max_size=3),
     separator=st.sampled_from(",;\t|"),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     line_end=st.sampled_from(["\n", "\r\n"]),

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+TEXT = pd.StringDtype("pyarrow", na_value=np.nan)  # What pandas 3 calls "str".
 # "None" is absent: in a column of categories it is usually an answer, not a gap.
 MISSING_MARKS = frozenset(
     {"", "?", "-", "--", "---", ".", "..", "\N{EN DASH}", "\N{EM DASH}", "\\n"}
@@ -17,6 +18,8 @@ MISSING_MARKS = frozenset(
     | {"#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 _PADDING = "\0 \t\r\n\v\f\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+# Arrow takes far longer to convert a Python value than to handle a short column.
+_EMPTY, _NULL = pa.scalar("", pa.large_string()), pa.scalar(None, pa.large_string())
 
 
 def clean(text: str) -> str:
@@ -29,6 +32,11 @@ def tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(clean(name).split()))
 
 
+def essence(name: object) -> str:
+    """A column name without its case, spacing and underscores."""
+    return tidy_name(str(name).replace("_", " ")).casefold()
+
+
 def columns_called(names: Collection[str], present: Collection[Any]) -> dict[str, list[Any]]:
     """Find the columns for each name. Failing an exact match, case and spacing are overlooked.
 
@@ -36,16 +44,17 @@ def columns_called(names: Collection[str], present: Collection[Any]) -> dict[str
         >>> columns_called(["order_id", "x", "y"], ["Order Id", "x", "X"])
         {'order_id': ['Order Id'], 'x': ['x'], 'y': []}
     """
-
-    def essence(name: object) -> str:
-        return tidy_name(str(name).replace("_", " ")).casefold()
-
     wanted, exact = set(names), set(present)
     similar: dict[str, list[Any]] = {}
-    for name in present:
+    for name in () if wanted <= exact else present:
         if name not in wanted:
             similar.setdefault(essence(name), []).append(name)
     return {name: [name] if name in exact else similar.pop(essence(name), []) for name in names}
+
+
+def plain(value: Any) -> Any:
+    """An array or one of NumPy's numbers as Python's own; anything else as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def cell_text(value: Any) -> str:
@@ -55,15 +64,14 @@ def cell_text(value: Any) -> str:
         >>> [cell_text(value) for value in (3.0, 0.25, True, None, [1, 2])]
         ['3', '0.25', 'true', '', '[1, 2]']
     """
-    if isinstance(value, str):
-        return value
+    if isinstance(value, str):  # Python and JSON can spell half a character, which Arrow refuses.
+        return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, list | tuple | dict | np.ndarray):
-        plain = value.tolist() if isinstance(value, np.ndarray) else value
-        return json.dumps(plain, default=str, ensure_ascii=False, skipkeys=True)
+        return cell_text(json.dumps(value, default=plain, ensure_ascii=False, skipkeys=True))
     if pd.isna(value) is True:
         return ""
     if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**63:
@@ -71,35 +79,40 @@ def cell_text(value: Any) -> str:
     return str(value)
 
 
-def text_series(cells: pa.Array, index: pd.Index) -> pd.Series:
-    """Wrap Arrow strings as a column: stripped, and missing only where empty."""
+def stripped(cells: pa.Array) -> pa.Array:
+    """Arrow strings without the spaces around them, and missing only where empty."""
     cells = pc.utf8_trim(cells, _PADDING)
-    cells = pc.if_else(pc.equal(cells, ""), None, cells)
-    return pd.Series(pd.array(cells, dtype="str"), index=index)
+    return pc.if_else(pc.equal(cells, _EMPTY), _NULL, cells)
+
+
+def arrow_text(column: pd.Series) -> pa.Array:
+    """Any column as Arrow strings."""
+    if isinstance(column.dtype, pd.StringDtype):
+        cells = pa.array(column.array, pa.large_string())
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if column.dtype == object or isinstance(column.dtype, pd.ArrowDtype):
+        return pa.array([cell_text(value) for value in column], pa.large_string())
+    codes, values = column.factorize()
+    texts = pa.array([cell_text(value) for value in values.array], pa.large_string())
+    return texts.take(pa.array(codes, mask=codes < 0))
 
 
 def as_text(column: pd.Series) -> pd.Series:
     """Any column as stripped text, missing only where empty."""
-    if isinstance(column.dtype, pd.StringDtype):
-        return text_series(pa.array(column, pa.large_string()), column.index)
-    if column.dtype == object or isinstance(column.dtype, pd.ArrowDtype):
-        cells = pa.array([cell_text(value) for value in column], pa.large_string())
-    else:
-        codes, values = column.factorize()
-        texts = pa.array([cell_text(value) for value in values.array], pa.large_string())
-        cells = texts.take(pa.array(codes, mask=codes < 0))
-    return text_series(cells, column.index)
+    return pd.Series(pd.array(stripped(arrow_text(column)), dtype=TEXT), index=column.index)
 
 
-def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Reduce a column to its distinct texts, so that each is parsed once.
 
     Returns:
         For each row the position of its text, -1 if it is missing; and the texts.
     """
-    text = as_text(column)
-    codes, values = text.mask(text.str.lower().isin(MISSING_MARKS)).factorize()
-    return codes, pd.Series(values, dtype="str")
+    found = pc.utf8_trim(arrow_text(column), _PADDING).dictionary_encode(null_encoding="encode")
+    texts = found.dictionary.to_pylist()
+    kept = np.array([(text or "").lower() not in MISSING_MARKS for text in texts], bool)
+    codes = np.where(kept, kept.cumsum() - 1, -1)[found.indices.to_numpy()]
+    return codes, [text for text, keep in zip(texts, kept.tolist(), strict=True) if keep]
 
 
 def spread(values: np.ndarray, codes: np.ndarray, missing: float | str) -> np.ndarray:
@@ -108,6 +121,8 @@ def spread(values: np.ndarray, codes: np.ndarray, missing: float | str) -> np.nd
 
 
 def sample(column: pd.Series, size: int) -> pd.Series:
-    """At most `size` filled cells, evenly spaced."""
+    """A long column cut to at most `size` filled cells, evenly spaced."""
+    if len(column) <= size:
+        return column
     filled = column.dropna() if column.hasnans else column
     return filled.iloc[:: -(-len(filled) // size) or 1]

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from decimal import Decimal
 from numbers import Real
 from typing import Literal
 
@@ -11,15 +12,21 @@ import numpy as np
 import pandas as pd
 
 from steadfit._data.cells import as_text, cell_text, distinct, spread
-from steadfit._data.dates import DATE_ORDERS, calendar, needing_order, parse_dates, seconds
+from steadfit._data.dates import (
+    DATE_ORDERS,
+    DAY_AND_MONTH,
+    calendar,
+    is_dotted,
+    parse_dates,
+    parse_serials,
+    seconds,
+)
 from steadfit._data.dialect import Dialect
 from steadfit._data.encoded import Problems, tally
 from steadfit._data.numbers import (
-    AMBIGUOUS,
     BOOLEANS,
     GAP_WORDS,
-    decimal_shown,
-    first_ambiguous,
+    is_ambiguous,
     parse_number,
     parse_numbers,
     plain_numbers,
@@ -29,6 +36,7 @@ from steadfit._errors import InputError
 
 Kind = Literal["number", "boolean", "date", "category", "text", "image"]
 CALENDAR_PARTS = ("month", "weekday", "hour")
+_DAY_AND_MONTH = re.compile(DAY_AND_MONTH)
 _STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
@@ -45,6 +53,8 @@ class Column:
         unit: What the cells have after the number, such as "kg".
         decimal_comma: Whether the training file used it; counts where a later file does not show.
         date_order: Likewise, the order of the training file's dates.
+        separator: The training file's, for a number. A later file with another may write its
+            numbers in another way too.
     """
 
     name: str
@@ -55,6 +65,7 @@ class Column:
     unit: str = ""
     decimal_comma: bool = False
     date_order: str | None = None
+    separator: str | None = None
 
     @property
     def number_names(self) -> list[str]:
@@ -95,32 +106,38 @@ def _read_numbers(
 ) -> np.ndarray:
     if (values := typed_numbers(cells)) is not None:
         return values
-    if cells.dtype == object:  # What is a number already owes nothing to the decimal mark.
-        typed = np.array([isinstance(cell, Real) for cell in cells], bool)
+    if not isinstance(cells.dtype, pd.StringDtype):  # A number owes nothing to the decimal mark.
+        cells = cells.astype(object)
+        typed = np.array([isinstance(cell, Real | Decimal) for cell in cells], bool)
         values = np.empty(len(cells))
         values[typed] = cells[typed].to_numpy(float)
         values[~typed] = _read_numbers(column, as_text(cells[~typed]), dialect, problems)
         return values
-    points = dialect.reads_points(column.name) and not column.decimal_comma
-    if points and (values := plain_numbers(cells)) is not None:
+    mark = dialect.decimal(column.name, "," if column.decimal_comma else ".")
+    if dialect.reads_points(mark) and (values := plain_numbers(cells)) is not None:
         return values
     codes, written = distinct(cells)
     texts = without_unit(written, column.unit)
-    mark = dialect.decimal(column.name) or ("," if column.decimal_comma else None)
-    if mark is None and (example := first_ambiguous(texts)) and not (mark := decimal_shown(texts)):
-        if dialect.separator == ";" or (dialect.separator and "," in example):
+    if mark is None or dialect.guesses_decimal(column.name):
+        doubtful = np.array([is_ambiguous(text) for text in texts], bool)
+        commas = doubtful & np.array(["," in text for text in texts], bool)
+        unsettled = doubtful if dialect.separator == ";" else commas
+        if mark is None and dialect.separator and unsettled.any():
             raise InputError(
-                f"{_place(cells, codes, texts, example)} holds {example!r}, and nothing in the "
-                "file shows whether that is a decimal mark or a thousands mark. "
-                "Pass --decimal point or --decimal comma."
+                f"{_first(cells, codes, written, unsettled)}, and nothing in the file shows "
+                "whether that is a decimal mark or a thousands mark. "
+                "Pass --decimal point or --decimal comma, or write the number without a doubt."
             )
-        fault = "had a comma read as a thousands mark (--decimal overrides this)"
-        grouped = texts.str.fullmatch(AMBIGUOUS) & texts.str.contains(",")
-        problems.update(_count(column, fault, codes, written, grouped.to_numpy()))
+        role = "decimal" if mark == "," else "thousands"
+        fault = f"had a comma taken for the {role} mark (--decimal overrides this)"
+        problems.update(_count(column, fault, codes, written, commas))
+        if mark == ",":
+            fault = "had a point taken for the thousands mark (--decimal overrides this)"
+            problems.update(_count(column, fault, codes, written, doubtful & ~commas))
     values = parse_numbers(texts, mark or ".")
     answers = BOOLEANS if column.kind == "boolean" else {"true": 1.0, "false": 0.0}
-    unread = np.isnan(values)
-    values[unread] = [answers.get(text.lower(), np.nan) for text in texts[unread].tolist()]
+    for position in np.flatnonzero(np.isnan(values)):
+        values[position] = answers.get(texts[position].lower(), np.nan)
     fault = (
         f"held no {'yes or no' if column.kind == 'boolean' else 'number'} and counted as missing"
     )
@@ -134,39 +151,54 @@ def _read_dates(
     if cells.dtype.kind == "M" and not isinstance(cells.dtype, pd.ArrowDtype):
         return seconds(cells)
     codes, texts = distinct(cells)
-    order = dialect.date_order(column.name)
-    values = parse_dates(texts, order or column.date_order or "dmy")
-    if order is None and len(needing_order(texts)):
-        doubtful = np.nan_to_num(parse_dates(texts, "dmy") - parse_dates(texts, "mdy")) != 0
-        if doubtful.any() and column.date_order is None:
-            example = texts[doubtful].iloc[0]
+    order = dialect.date_order(column.name, column.date_order)
+    values = parse_dates(texts, order or "dmy")
+    if order is None or dialect.guesses_order(column.name):
+        other = values.copy()
+        numeric = [k for k, text in enumerate(texts) if _DAY_AND_MONTH.match(text)]
+        other[numeric] = parse_dates(
+            [texts[k] for k in numeric], "dmy" if order == "mdy" else "mdy"
+        )
+        doubtful = np.nan_to_num(values - other) != 0
+        if order is None:
+            doubtful &= ~np.array([is_dotted(text) for text in texts], bool)
+            values = np.where(np.isnan(values), other, values)
+        if order is None and doubtful.any():
             raise InputError(
-                f"{_place(cells, codes, texts, example)} holds {example!r}, and no date there "
-                "shows whether the day or the month comes first. Pass --date-order dmy or "
-                "--date-order mdy (in Python, convert the column with pandas.to_datetime)."
+                f"{_first(cells, codes, texts, doubtful)}, and nothing settles whether the day or "
+                "the month comes first. Pass --date-order dmy or --date-order mdy "
+                "(in Python, convert the column with pandas.to_datetime)."
             )
-        assumed = DATE_ORDERS[column.date_order or "dmy"]
+        assumed = DATE_ORDERS[order or "dmy"]
         fault = f"had the date read {assumed}, as in training (--date-order overrides this)"
         problems.update(_count(column, fault, codes, texts, doubtful))
-    fault = "held no date and counted as missing"
+    if (unread := np.isnan(values)).any():
+        values = np.where(unread, parse_serials(texts), values)
+        fault = "held a number that was read as a spreadsheet's count of days"
+        problems.update(_count(column, fault, codes, texts, unread & ~np.isnan(values)))
+    fault = (
+        f"held no date{f' written {DATE_ORDERS[order]}' if order else ''} and counted as missing"
+    )
     problems.update(_count(column, fault, codes, texts, _unread(values, texts)))
     return spread(values, codes, np.nan)
 
 
-def _unread(values: np.ndarray, texts: pd.Series) -> np.ndarray:
-    return np.isnan(values) & ~texts.str.lower().isin(GAP_WORDS).to_numpy()
+def _unread(values: np.ndarray, texts: list[str]) -> np.ndarray:
+    unread = np.isnan(values)
+    unread[unread] = [texts[k].lower() not in GAP_WORDS for k in np.flatnonzero(unread)]
+    return unread
 
 
-def _place(cells: pd.Series, codes: np.ndarray, texts: pd.Series, text: str) -> str:
-    row = cells.index[np.argmax(codes == np.argmax(texts == text))]
-    return f"Row {row} of the column {cells.name!r}"
+def _first(cells: pd.Series, codes: np.ndarray, texts: list[str], faulty: np.ndarray) -> str:
+    row = cells.index[np.argmax(codes == faulty.argmax())]
+    return f"Row {row} of the column {cells.name!r} holds {texts[faulty.argmax()]!r}"
 
 
 def _count(
-    column: Column, fault: str, codes: np.ndarray, texts: pd.Series, faulty: np.ndarray
+    column: Column, fault: str, codes: np.ndarray, texts: list[str], faulty: np.ndarray
 ) -> Problems:
-    counts = np.bincount(codes[codes >= 0], minlength=len(texts))
-    return tally(column.name, fault, texts[faulty].tolist(), counts[faulty].tolist())
+    counts = np.bincount(codes[codes >= 0], minlength=len(texts))[faulty].tolist()
+    return tally(column.name, fault, [texts[k] for k in np.flatnonzero(faulty)], counts)
 
 
 def level(text: str) -> str:
@@ -186,7 +218,7 @@ def encode_category(column: Column, cells: pd.Series, problems: Problems) -> np.
     known = {name: code for code, name in enumerate(column.levels)}
     known |= dict.fromkeys(column.rare, len(column.levels))
     codes, texts = distinct(cells)
-    names = [level(text) for text in texts.tolist()]
+    names = [level(text) for text in texts]
     if unknown := [name for name in names if name not in known]:
         loose = {name: _loosely(name) for name in known}
         counts = Counter(loose.values())

@@ -1,7 +1,8 @@
 """Dates as people write them, read as seconds since 1970 in UTC."""
 
+import math
 import re
-from collections import Counter
+from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,9 @@ _MONTHS = {
     for number, name in enumerate((_MONTH_NAMES + "december").split(), 1)
     for length in (3, 4, 9)
 }
-_ISO = r"[0-9]{4}-[0-9]{2}(?:-[0-9]{2}(?:[T ][0-9]{2}:[-+0-9:.Z]+)?)?"
+_ISO = re.compile(r"[0-9]{4}-[0-9]{2}(?:-[0-9]{2}(?:[T ][0-9]{2}:[-+0-9:.Z]+)?)?")
+_SERIAL = re.compile(r"[1-7][0-9]{4}(?:[.,][0-9]+)?")  # From 1927 to 2119.
+_SERIAL_OF_1970 = 25569
 _PART = r"([0-9]{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _WRITTEN = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -55,36 +58,47 @@ def seconds(moments: pd.Series) -> np.ndarray:
     return (utc - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
-def parse_dates(texts: pd.Series, order: str) -> np.ndarray:
-    """Read a column of text, with NaN for whatever is no date.
+def _parse_date(text: str, order: str) -> float:
+    iso = text + "-01" * (len(text) == 7) if _ISO.fullmatch(text) else _to_iso(text, order)
+    try:
+        moment = datetime.fromisoformat(iso or "")
+    except ValueError:
+        return math.nan
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def parse_dates(texts: list[str], order: str) -> np.ndarray:
+    """Read many cells, with NaN for whatever is no date.
 
     Examples:
-        >>> parse_dates(pd.Series(["02/01/1970", "Jan 1, 1970 1:00 AM", "soon"]), "dmy").tolist()
+        >>> parse_dates(["02/01/1970", "Jan 1, 1970 1:00 AM", "soon"], "dmy").tolist()
         [86400.0, 3600.0, nan]
     """
-    iso = texts.to_numpy(object, copy=True)
-    other = ~texts.str.fullmatch(_ISO).to_numpy(bool)
-    iso[other] = [_to_iso(text, order) for text in iso[other]]
-    return seconds(pd.to_datetime(pd.Series(iso), format="ISO8601", utc=True, errors="coerce"))
+    return np.array([_parse_date(text, order) for text in texts], float)
 
 
-def needing_order(texts: pd.Series) -> pd.Series:
-    """The cells that give the day and the month as numbers, and do not start with the century."""
-    return texts[texts.str.match(DAY_AND_MONTH)]
+def parse_serials(texts: list[str]) -> np.ndarray:
+    """Read the counts of days that a spreadsheet shows for dates that have lost their format.
+
+    Examples:
+        >>> parse_serials(["25570.5", "2024"]).tolist()
+        [129600.0, nan]
+    """
+    days = [float(text.replace(",", ".")) if _SERIAL.fullmatch(text) else np.nan for text in texts]
+    return np.round((np.array(days, float) - _SERIAL_OF_1970) * 86400)
 
 
-def order_shown(texts: pd.Series) -> str | None:
+def order_shown(texts: list[str]) -> str | None:
     """The order, day or month first, under which more cells are dates. None if it is a tie."""
-    texts = needing_order(texts)
-    if texts.empty:
-        return None
-    counts = Counter(
-        {order: np.isfinite(parse_dates(texts, order)).sum() for order in ("dmy", "mdy")}
-    )
-    (best, most), (_, fewest) = counts.most_common()
-    if most > fewest:
-        return best
-    return "dmy" if most and texts.str.match(r"[0-9]+\.").all() else None  # Dots mean day first.
+    day_first, month_first = (np.isfinite(parse_dates(texts, o)).sum() for o in ("dmy", "mdy"))
+    if day_first != month_first:
+        return "dmy" if day_first > month_first else "mdy"
+    return "dmy" if day_first and all(map(is_dotted, texts)) else None
+
+
+def is_dotted(text: str) -> bool:
+    """Whether a date is written with dots, which mean day first unless cells prove otherwise."""
+    return "." in text[:3]
 
 
 def calendar(stamps: np.ndarray) -> np.ndarray:

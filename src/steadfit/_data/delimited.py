@@ -1,10 +1,12 @@
-"""Splitting lines of text into cells."""
+"""Proposing a text file's separator and style of quoting, and splitting it by them."""
 
 import csv
 import re
-from collections import Counter, deque
-from collections.abc import Iterator
-from itertools import chain
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, count
 from typing import Any
 
 from steadfit._data import limits
@@ -13,124 +15,98 @@ from steadfit._data.options import SEPARATORS
 from steadfit._errors import InputError
 
 Record = tuple[int, list[str]]  # A row's number and its cells.
-
-# Ways to read a line whose quotes break the rules, in the order tried.
-_REPAIRS: tuple[dict[str, Any], ...] = (
-    {"escapechar": "\\", "strict": True},
-    {"quoting": csv.QUOTE_NONE},
-    {},
-)
+_FIELD_LIMIT = threading.Lock()
 
 
-def split_lines(
+def split_cells(
     lines: Iterator[str], separator: str | None, notes: list[str]
 ) -> tuple[str, Iterator[Record]]:
     """Find the separator unless it is given, and return it with the rows."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_CHARACTERS))
     head, size = [], 0
-    for line in lines:
+    while size < 2**22 and (line := next(lines, None)):
         head.append(line)
         size += len(line)
-        if len(head) == 300 or size > 2**20:
-            break
     if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0])):  # As Excel understands it.
         separator, head[0] = separator or hint[1], "\n"
     if separator is None:
-        separator = _guess_separator(head)
+        separator = _propose_separator(head[:300])
         if separator != ",":
             name = next(name for name, mark in SEPARATORS.items() if mark == separator)
             notes.append(f"Split the cells at each {name} (--separator overrides this).")
-    width, _ = _usual_width(_sample(head, separator))
-    return separator, _records(chain(head, lines), separator, width, notes)
+    quoting = _propose_quoting(head, separator, notes)
+    return separator, _records(chain(head, lines), separator, quoting)
 
 
-def _sample(lines: list[str], separator: str) -> list[list[str]]:
-    rows = []
-    try:
-        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True):
-            if any(row) and not row[0].startswith("# "):
-                rows.append(row)
-    except csv.Error:  # Reported, with its row, when the file is read.
-        pass
-    return rows
-
-
-def _usual_width(rows: list[list[str]]) -> tuple[int, float]:
-    """The most common number of cells, and the share of rows that have it."""
-    counts = Counter(map(len, rows))
-    width = max(counts, key=lambda width: (counts[width], width), default=1)
-    return width, counts[width] / max(1, len(rows))
-
-
-def _guess_separator(lines: list[str]) -> str:
-    """The one that gives the steadiest number of cells. Commas lose ties: numbers hold them."""
-    scores = {}
-    for separator in "\t;|,":
-        rows = _sample(lines, separator)
-        width, share = _usual_width(rows)
-        if width > 1:
-            scores[separator] = share
-    if scores:
-        return max(scores, key=scores.__getitem__)
-    rows = _sample([line.strip() for line in lines], " ")
-    width, share = _usual_width(rows)
-    numeric = [bool(re.fullmatch(PLAIN, cell)) for row in rows[-20:] for cell in row[:50]]
-    return " " if width > 1 and share > 0.9 and 2 * sum(numeric) >= len(numeric) else ","
-
-
-def _records(
-    lines: Iterator[str], separator: str, width: int, notes: list[str]
-) -> Iterator[Record]:
-    """Parse strictly, so that a stray quote cannot swallow the rows below it."""
-    taken: list[str] = []
-    returned: deque[str] = deque()
-
-    def feed() -> Iterator[str]:
-        size = 0
-        while (line := returned.popleft() if returned else next(lines, None)) is not None:
-            size = size + len(line) if taken else len(line)
-            if size > limits.MAX_LINE_CHARACTERS:
-                raise limits.long_cell(number)
-            if len(line) > limits.MAX_CELL_CHARACTERS and '"' not in line:
-                limits.check_columns(line.count(separator))
-            taken.append(line)
-            yield line.strip() + "\n" if separator == " " else line
-
-    style: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
-    number, repaired, first_repair = 1, 0, 0
+def _rows(lines: Iterable[str], separator: str, **quoting: Any) -> Iterator[list[str]]:
+    """Parse under our limit on a cell, which is the whole process's and so is put back."""
+    lines = map(str.strip, lines) if separator == " " else lines
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, **quoting)
     while True:
-        try:
-            for cells in csv.reader(feed(), strict=True, **style):
-                if sum(map(len, taken)) > limits.MAX_CELL_CHARACTERS:
-                    limits.check_cells(number, cells)
-                taken.clear()
-                yield number, cells
-                number += 1
-            break
-        except csv.Error:
-            yield number, _repair(number, taken, width, style)
-            returned.extendleft(reversed(taken[1:]))
-            taken.clear()
-            first_repair, repaired, number = first_repair or number, repaired + 1, number + 1
-    if repaired:
-        notes.append(
-            f"Kept stray quotes as text in {repaired:,} row(s), first in row {first_repair}."
+        with _FIELD_LIMIT:
+            before = csv.field_size_limit(limits.MAX_CELL_CHARACTERS)
+            try:
+                row = next(reader, None)
+            finally:
+                csv.field_size_limit(before)
+        if row is None:
+            return
+        yield row
+
+
+def _steadiness(lines: list[str], separator: str) -> float:
+    """The share of rows that have the usual number of cells, or 0 if that is one."""
+    widths = Counter({1: 0})
+    with suppress(csv.Error):
+        widths.update(
+            len(row) for row in _rows(lines, separator) if any(row) and row[0][:2] != "# "
         )
+    usual = max(widths, key=lambda width: (widths[width], width))
+    return widths[usual] / widths.total() if usual > 1 else 0
 
 
-def _repair(number: int, lines: list[str], width: int, style: dict[str, Any]) -> list[str]:
-    """Read the first line alone, in a way that gives the usual number of cells."""
-    for repair in _REPAIRS:
+def _propose_separator(lines: list[str]) -> str:
+    """The one that gives the steadiest number of cells. Commas lose ties: numbers hold them."""
+    scores = {separator: _steadiness(lines, separator) for separator in "\t;|,"}
+    if any(scores.values()):
+        return max(scores, key=scores.__getitem__)
+    words = [word for line in lines[-20:] for word in line.split(maxsplit=50)[:50]]
+    numeric = 2 * sum(bool(re.fullmatch(PLAIN, word)) for word in words) >= len(words)
+    return " " if numeric and _steadiness(lines, " ") > 0.9 else ","
+
+
+def _propose_quoting(lines: list[str], separator: str, notes: list[str]) -> dict[str, Any]:
+    """The first style whose rules the lines keep: doubled quotes, backslashes, or neither."""
+    styles: list[dict[str, Any]] = [{"strict": True}, {"strict": True, "escapechar": "\\"}]
+    broken = False  # Whether any cell has a line break, which only strict quotes can hold.
+    for style in styles:
+        unread = iter([*lines, '"\n'])  # The quote closes a cell that runs on past these lines.
+        with suppress(csv.Error):
+            for row in _rows(unread, separator, **style):
+                broken |= "\n" in "".join(row)
+        if next(unread, None) is None:
+            return style
+    if broken and separator not in "\t|":
+        return styles[0]
+    notes.append("Some quotes do not enclose a whole cell, so each line was read as one row.")
+    bare = separator in "\t|" and '"' not in lines[0]
+    return {"quoting": csv.QUOTE_NONE} if bare else {}
+
+
+def _records(lines: Iterator[str], separator: str, quoting: dict[str, Any]) -> Iterator[Record]:
+    """Number the rows, and let no stray quote swallow those below it."""
+    rows = _rows(lines, separator, **quoting)
+    for number in count(1):
         try:
-            cells = next(csv.reader([lines[0].rstrip("\n")], **style, **repair))
-        except csv.Error:
-            continue
-        if len(cells) == width:
-            limits.check_cells(number, cells)
-            return cells
-    if sum(map(len, lines)) > limits.MAX_CELL_CHARACTERS:
-        raise limits.long_cell(number)
-    raise InputError(
-        f"Row {number} has a quote that is not closed where its cell ends: "
-        f'{lines[0].strip()[:60]!r}. Close it, and write a quote inside a cell as "".'
-    )
+            cells = next(rows, None)
+            if cells is None:
+                return
+            if not quoting and "\n" in "".join(cells):
+                raise csv.Error
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise limits.long_cell(number) from None
+            raise InputError(
+                f"Row {number} has a quote that is not closed where its cell ends. "
+                'Close it, and write a quote inside a cell as "".'
+            ) from None
+        yield number, cells

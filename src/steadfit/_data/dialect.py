@@ -1,7 +1,8 @@
 """What is known about a file that its cells do not show one by one.
 
 Readers leave text as text, since only a fitted model knows that `01` is a code. What else it
-takes to read a cell travels in `frame.attrs`, which pandas keeps when rows or columns are picked.
+takes to read a cell is settled once for the whole file, and travels in `frame.attrs`, which pandas
+keeps when rows or columns are picked.
 """
 
 import os
@@ -12,118 +13,143 @@ from typing import Any
 
 import pandas as pd
 
-from steadfit._data.cells import as_text, distinct, sample
+from steadfit._data.cells import clean
 from steadfit._data.dates import DATE_ORDERS, DAY_AND_MONTH, order_shown
-from steadfit._data.numbers import decimal_shown, first_ambiguous, shared_unit, without_unit
+from steadfit._data.numbers import decimal_shown, is_ambiguous, is_number, shared_unit, without_unit
 from steadfit._data.options import ReadOptions
 from steadfit._errors import listing
 
 _KEY = "steadfit"
-_MARKS = {"point": ".", "comma": ","}
+_MARKS = {"point": ".", "comma": ",", None: None}
 _SAMPLE = 200
-# Quick looks at a sample, one cell to a line, which settle most columns.
-_DAY_AND_MONTH = re.compile(f"^{DAY_AND_MONTH}", re.MULTILINE)
-_MARKED = re.compile(r"[0-9][.,][0-9]")
+# Quick looks at a column, one cell to a line, which settle most.
+_DAY_AND_MONTH = re.compile(f"^{DAY_AND_MONTH}(?:[0-9]{{2}})?", re.MULTILINE)
+_MARKED = re.compile(r"[.,][0-9]")
 _FRACTION = re.compile(r"^-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))$", re.MULTILINE)
 
 
 @dataclass
 class Dialect:
-    """The conventions of one file, as far as it has been read.
+    """The conventions of one file or frame.
 
     Attributes:
         options: What the user said, which overrules the rest.
         folder: Where relative image paths start.
         separator: The separator, for delimited text.
+        from_file: Whether it is a file's, whose guesses are told to the user.
+        as_in_training: Whether a model's conventions hold wherever a column proves none.
         decimals: The decimal mark of each column whose cells prove one.
         date_orders: The date order of each column whose cells prove one.
+        doubts: For other columns, a cell such as `1,234`.
     """
 
     options: ReadOptions = field(default_factory=ReadOptions)
     folder: Path = Path()
     separator: str | None = None
+    from_file: bool = False
+    as_in_training: bool = False
     decimals: dict[str, str] = field(default_factory=dict)
     date_orders: dict[str, str] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
 
     def __deepcopy__(self, memo: Any) -> "Dialect":
         return self  # pandas copies `attrs` on every access to a column.
 
-    def attach(self, frame: pd.DataFrame) -> None:
+    def attach(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Let the dialect travel with the frame."""
         frame.attrs[_KEY] = self
+        return frame
 
     def path(self, cell: str) -> str:
         """Where the file that a cell names is, whichever slashes it is written with."""
         return os.path.join(self.folder, cell.replace("\\", "/"))
 
-    def decimal(self, name: str) -> str | None:
-        """A column's decimal mark: as told, as it shows, or as the rest of the file does."""
-        if self.options.decimal:
-            return _MARKS[self.options.decimal]
-        return _own_or_shared(self.decimals, name) or ("." if self.separator == "," else None)
+    def agrees(self, name: str, separator: str | None, mark: str) -> bool:
+        """Whether nothing shows that a column of numbers is written otherwise than this."""
+        return self.separator in (None, separator) and self.decimals.get(name, mark) == mark
 
-    def reads_points(self, name: str) -> bool:
-        """Whether `1.234` in this column is surely a little over one."""
-        mark = self.decimal(name)
+    def decimal(self, name: str, trained: str | None = None) -> str | None:
+        """A column's decimal mark: as told, as it shows, as in training, or as the file shows."""
+        return (
+            _MARKS[self.options.decimal]
+            or self.decimals.get(name)
+            or (trained if self.as_in_training else None)
+            or _shared(self.decimals)
+            or ("." if self.separator == "," else "," if trained == "," else None)
+        )
+
+    def date_order(self, name: str, trained: str | None = None) -> str | None:
+        """A column's date order, found likewise."""
+        own = self.options.date_order or self.date_orders.get(name)
+        return own or (self.as_in_training and trained) or _shared(self.date_orders) or trained
+
+    def reads_points(self, mark: str | None) -> bool:
+        """Whether `1.234` is surely a little over one, in a column with this decimal mark."""
         return mark == "." or (mark is None and self.separator != ";")
 
-    def date_order(self, name: str) -> str | None:
-        """A column's date order: as told, as it shows, or as the rest of the file does."""
-        return self.options.date_order or _own_or_shared(self.date_orders, name)
+    def guesses_decimal(self, name: str) -> bool:
+        """Whether the user should hear how this column's doubtful numbers were read."""
+        return self.from_file and name in self.doubts and name not in self.decimals
 
-    def learn(self, frame: pd.DataFrame) -> list[str]:
-        """Take in what more rows show, keeping earlier findings, and describe the new guesses."""
-        commas, grouped, notes = [], [], []
+    def guesses_order(self, name: str) -> bool:
+        """Whether the user should hear how this column's doubtful dates were read."""
+        return self.from_file and not self.date_order(name)
+
+    def learn(self, frame: pd.DataFrame) -> None:
+        """Take in what more rows prove about the columns that are still open."""
         for name, dtype in frame.dtypes.items():
             if dtype.kind != "O" or name in self.decimals or name in self.date_orders:
                 continue
-            cells = sample(frame[name], _SAMPLE)
-            joined = "\n".join(cell for cell in cells.tolist() if isinstance(cell, str))
-            if _DAY_AND_MONTH.search(joined):
-                notes += self._learn_order(name, frame[name])
-            if self.options.decimal or not _MARKED.search(joined):
-                continue
-            if "," not in joined and _FRACTION.search(joined):
-                self.decimals[name] = "."
-                continue
-            texts = as_text(cells)
-            texts = without_unit(texts, shared_unit(texts))
-            mark, example = decimal_shown(texts), first_ambiguous(texts)
-            if mark:
-                self.decimals[name] = mark
-            if mark == ",":
-                commas.append(name)
-            elif example:
-                grouped.append((name, example))
-        if commas:
-            notes.append(
-                f"Read the comma as the decimal mark in {listing(commas, most=4)} "
-                "(--decimal overrides this)."
-            )
-        return notes + [
-            f"Read {example!r} in {name!r} as having a thousands mark (--decimal overrides this)."
-            for name, example in grouped
-            if (mark := self.decimal(name)) and mark not in example
+            cells = frame[name].to_numpy(object).tolist()
+            texts = list(dict.fromkeys(clean(cell) for cell in cells if isinstance(cell, str)))
+            joined = "\n".join(texts)
+            days = [] if self.options.date_order else _DAY_AND_MONTH.findall(joined)
+            if days and (order := order_shown(list(set(days)))):
+                self.date_orders[name] = order
+            elif not self.options.decimal and _MARKED.search(joined):
+                self._learn_decimal(name, texts, joined)
+
+    def _learn_decimal(self, name: str, texts: list[str], joined: str) -> None:
+        if "," not in joined and _FRACTION.search(joined):
+            self.decimals[name] = "."
+            return
+        some = texts[:: -(-len(texts) // _SAMPLE)]
+        unit = shared_unit(some)
+        if 2 * sum(map(is_number, without_unit(some, unit))) < len(some):
+            return
+        texts = without_unit(texts, unit)
+        if mark := decimal_shown(without_unit(some, unit)) or decimal_shown(texts):
+            self.decimals[name] = mark
+        elif example := next(filter(is_ambiguous, texts), None):
+            self.doubts.setdefault(name, example)
+
+    def notes(self) -> list[str]:
+        """Say what the cells proved, unless it is the usual decimal point."""
+        found = {"Read the comma as the decimal mark in {} (--decimal": (self.decimals, ",")} | {
+            f"Read the dates in {{}} {words} (--date-order": (self.date_orders, order)
+            for order, words in DATE_ORDERS.items()
+        }
+        return [
+            f"{note.format(listing(names, most=4))} overrides this)."
+            for note, (findings, value) in found.items()
+            if (names := [name for name in findings if findings[name] == value])
         ]
 
-    def _learn_order(self, name: str, column: pd.Series) -> list[str]:
-        if self.options.date_order or not (order := order_shown(distinct(column)[1])):
-            return []
-        self.date_orders[name] = order
-        return [f"Read the dates in {name!r} {DATE_ORDERS[order]} (--date-order overrides this)."]
 
-
-def _own_or_shared(findings: dict[str, str], name: str) -> str | None:
-    if name in findings:
-        return findings[name]
+def _shared(findings: dict[str, str]) -> str | None:
     shared = set(findings.values())
     return shared.pop() if len(shared) == 1 else None
 
 
-def dialect_of(frame: pd.DataFrame) -> Dialect:
-    """The dialect that a reader attached, or for a user's own frame the one that it shows."""
+def attached_dialect(frame: pd.DataFrame) -> Dialect:
+    """The dialect that a reader attached. A user's own frame has none, so it follows training."""
     dialect = frame.attrs.get(_KEY)
-    if not isinstance(dialect, Dialect):
-        dialect = Dialect()
+    return dialect if isinstance(dialect, Dialect) else Dialect()
+
+
+def dialect_of(frame: pd.DataFrame) -> Dialect:
+    """The dialect of training rows: their file's, or the one that the user's own frame shows."""
+    dialect = attached_dialect(frame)
+    if not dialect.from_file:
         dialect.learn(frame)
     return dialect

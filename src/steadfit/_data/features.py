@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 
 from steadfit._data.cells import columns_called, distinct, spread
 from steadfit._data.columns import Column, encode_category, encode_numbers, level
-from steadfit._data.dialect import Dialect, dialect_of
+from steadfit._data.dialect import Dialect, attached_dialect, dialect_of
 from steadfit._data.encoded import Encoded, Problems
 from steadfit._data.encoder_spec import (
     DEFAULT_ENCODERS,
@@ -22,6 +22,7 @@ from steadfit._data.encoder_spec import (
 )
 from steadfit._data.inference import IDENTIFIER, infer_column
 from steadfit._data.limits import check_columns
+from steadfit._data.nested import flatten
 from steadfit._data.ngrams import NGRAM_WIDTH, hash_ngrams
 from steadfit._errors import InputError, listing, suggest
 
@@ -96,15 +97,16 @@ class Features:
             frame: From `read_table` or `stream_table`, or any DataFrame.
             tuned: Fine-tuned encoders by kind, in place of the pretrained ones.
         """
-        frame = select_columns(frame, self.columns)
-        dialect = dialect_of(frame)
+        frame = select_columns(flatten(frame, self.columns), self.columns)
+        dialect = self._dialect(frame)
         problems: Problems = Counter()
         numbers = self._numbers(frame, dialect, problems)
         codes = np.empty((len(frame), len(self.category_names)), np.int32)
         for position, column in enumerate(self._of("category")):
             codes[:, position] = encode_category(column, frame[column.name], problems)
         cells = {
-            column.name: self.cells(frame, column.name) for column in self._of("text", "image")
+            column.name: _cells(column, frame[column.name], dialect)
+            for column in self._of("text", "image")
         }
         ngrams = (
             hash_ngrams([cells[name] for name in self.text_columns]) if self.ngram_width else None
@@ -119,11 +121,19 @@ class Features:
 
     def cells(self, frame: pd.DataFrame, name: str) -> list[str]:
         """A text or image column as its encoder takes it: texts or paths, "" where missing."""
-        frame = select_columns(frame, [name])
-        codes, texts = distinct(frame[name])
-        read = dialect_of(frame).path if name in self.image_columns else level
-        values = [read(text) for text in texts.tolist()]
-        return spread(np.array(values, object), codes, "").tolist()
+        frame = select_columns(flatten(frame, [name]), [name])
+        return _cells(self.types[self.columns.index(name)], frame[name], attached_dialect(frame))
+
+    def _dialect(self, frame: pd.DataFrame) -> Dialect:
+        """A frame follows training. So does a file, unless it proves to be written otherwise."""
+        dialect = attached_dialect(frame)
+        alike = all(
+            dialect.agrees(c.name, c.separator, "," if c.decimal_comma else ".")
+            if c.kind == "number"
+            else dialect.date_orders.get(c.name, c.date_order) == c.date_order
+            for c in self._of("number", "date")
+        )
+        return replace(dialect, as_in_training=alike)
 
     def _numbers(self, frame: pd.DataFrame, dialect: Dialect, problems: Problems) -> np.ndarray:
         columns = [column for column in self.types if column.number_names]
@@ -139,6 +149,12 @@ class Features:
             numbers[:, start : start + block.shape[1]] = block
             start += block.shape[1]
         return numbers
+
+
+def _cells(column: Column, cells: pd.Series, dialect: Dialect) -> list[str]:
+    codes, texts = distinct(cells)
+    values = list(map(dialect.path if column.kind == "image" else level, texts))
+    return spread(np.array(values, object), codes, "").tolist()
 
 
 def select_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
@@ -177,6 +193,7 @@ def fit_features(frame: pd.DataFrame, *, encoder: str | None = None) -> Features
         >>> encoded.numbers.tolist(), encoded.codes.tolist()
         ([[1.5], [nan], [3.0]], [[1], [0], [1]])
     """
+    frame = flatten(frame)
     check_columns(frame.shape[1])
     _check_unique(frame)
     dialect = dialect_of(frame)
@@ -197,12 +214,34 @@ def fit_features(frame: pd.DataFrame, *, encoder: str | None = None) -> Features
             " ".join(["No column is left to learn from.", *notes])
             + " The data needs a column, besides the target, whose values differ between rows."
         )
+    notes += _doubts(types, dialect)
     encoders, encoder_notes = _choose_encoders(types, encoder)
     return Features(types, encoders, notes + encoder_notes)
 
 
 def _has_letters(cells: pd.Series) -> bool:
-    return bool(distinct(cells)[1].str.contains(r"[^-0-9.]").any())
+    return any(text.strip("-0123456789.") for text in distinct(cells)[1])
+
+
+def _doubts(types: list[Column], dialect: Dialect) -> list[str]:
+    """Point out categories that may be one, and a frame's commas that nothing settles."""
+    notes = []
+    for column in types:
+        spellings: dict[str, list[str]] = {}
+        for name in column.levels + column.rare:
+            spellings.setdefault(name.casefold(), []).append(name)
+        if alike := [name for group in spellings.values() if len(group) > 1 for name in group]:
+            notes.append(
+                f"In {column.name!r}, some categories differ only by case and count as different: "
+                f"{listing(alike, most=6)}. If they are the same, spell them alike."
+            )
+        example = dialect.doubts.get(column.name, "") if column.kind == "number" else ""
+        if "," in example and not dialect.from_file and not dialect.decimal(column.name):
+            notes.append(
+                f"Read {example!r} in {column.name!r} as having a thousands mark. If that is a "
+                "decimal comma, convert the column to numbers."
+            )
+    return notes
 
 
 def _choose_encoders(

@@ -3,14 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Collection
+from itertools import accumulate, compress
 from typing import NamedTuple
 
-from steadfit._data.cells import MISSING_MARKS, clean, tidy_name
+from steadfit._data.cells import MISSING_MARKS, clean, essence, tidy_name
 from steadfit._data.delimited import Record
 from steadfit._data.limits import check_columns
-from steadfit._data.numbers import GAP_WORDS, parse_number
+from steadfit._data.numbers import GAP_WORDS, is_number, parse_number
 from steadfit._data.options import ReadOptions
 from steadfit._errors import InputError
+
+Rows = list[list[str]]
 
 
 class Layout(NamedTuple):
@@ -18,74 +21,71 @@ class Layout(NamedTuple):
 
     Attributes:
         names: One unique name for each column.
-        header: The header's cells, to know it when it comes again; empty if there is none.
+        headers: The rows of the header, to know them when they come again.
         start: The number of the first row that may hold data.
-        filled: How many columns are filled in most rows.
+        dense: The columns that are filled in most rows.
     """
 
     names: list[str]
-    header: list[str]
+    headers: Rows
     start: int
-    filled: int
+    dense: list[int]
 
 
 def find_layout(
     head: list[Record], options: ReadOptions, expected: Collection[str], notes: list[str]
 ) -> Layout:
-    """Work out the layout from the first rows that are not blank.
-
-    Args:
-        head: Those rows.
-        options: What the user said.
-        expected: Names that the header is likely to hold.
-        notes: Receives each guess.
-    """
+    """Work out the layout from the first rows that are not blank, and names to expect there."""
     check_columns(max(len(cells) for _, cells in head))
-    rows = [[clean(cell) for cell in cells] for _, cells in head]
+    numbers, rows = [n for n, _ in head], [list(map(clean, cells)) for _, cells in head]
+    known = set(map(essence, expected))
     body = rows[len(rows) // 2 :]  # Clear of any title.
     fills = Counter(column for row in body for column, cell in enumerate(row) if cell)
     dense = sorted(column for column, count in fills.items() if 2 * count >= len(body))
-    top = 0 if options.header_row else _first_full_row(rows, dense, expected)
-    if top:
-        title = " ".join(filter(None, rows[0]))[:60]
-        notes.append(
-            f"Skipped what is above row {head[top][0]} as a title, starting {title!r} "
-            "(--header-row overrides this)."
-        )
+    top = 0 if options.header_row else _first_full_row(rows, dense, known)
     first, below = rows[top], rows[top + 1 :]
-    has_header = True if options.header_row else options.header
-    if has_header is None:
-        has_header = bool(set(first) & set(expected)) or not _looks_like_data(first, below)
-        if not has_header:
+    usual = Counter(map(len, below or [first])).most_common(1)[0][0]
+    told = True if options.header_row else options.header
+    named = _holds(first, known) or not _looks_like_data(first, below) if told is None else told
+    end = top + named
+    if named and top and numbers[top - 1] == numbers[top] - 1 and _groups(rows[top - 1], first):
+        top -= 1
+    while named and end < top + 3 and _holds_more_names(rows[end - 1], rows[end:]):
+        end += 1
+    if top:
+        notes.append(
+            f"Skipped what is above row {numbers[top]} as a title, starting "
+            f"{' '.join(filter(None, rows[0]))[:60]!r} (--header-row overrides this)."
+        )
+    if not named:
+        if told is None:
             notes.append(
-                f"Row {head[top][0]} looks like data, so the columns are called 'column 1', "
+                f"Row {numbers[top]} looks like data, so the columns are called 'column 1', "
                 "'column 2' and so on (--header overrides this)."
             )
-    usual = Counter(map(len, below or [first])).most_common(1)[0][0]
-    if not has_header:
-        width = max(usual, len(first))
-        return Layout(_names([""] * width, notes), [], head[top][0], len(dense))
-    cells = first
-    if usual == len(first) + 1 and usual - 1 in dense and _all_differ([row[0] for row in below]):
-        notes.append("The header is one name short, so the first column was taken as row names.")
-        cells = ["row", *first]
-    elif usual > len(first) and dense and dense[-1] >= len(first):
-        raise InputError(
-            f"Row {head[top][0]} has {len(first)} column names, but the rows below have {usual} "
-            "cells. Add the names, or pass --header-row, --no-header or --separator."
+        return Layout(_unique([""] * max(usual, len(first)), notes), [], numbers[top], dense)
+    if end > top + 1:
+        notes.append(
+            f"Read rows {numbers[top]} to {numbers[end - 1]} as one header of names, groups "
+            "or units (--header-row overrides this)."
         )
-    start = head[top][0] + 1
-    if len(below) > 3 and _holds_units(below[0], below[1:]):
-        notes.append(f"Skipped row {head[top + 1][0]}, which holds units or more column names.")
-        start = head[top + 1][0] + 1
-    return Layout(_names(cells, notes), first, start, len(dense))
+        first = _joined(rows[top], rows[top + 1], known)
+    if usual > len(first) and dense and dense[-1] >= len(first):
+        if usual > len(first) + 1 or len({row[0] for row in below}) < len(below):
+            raise InputError(
+                f"Row {numbers[top]} has {len(first)} column names, but the rows below have {usual}"
+                " cells. Add the names, or pass --header-row, --no-header or --separator."
+            )
+        notes.append("The header is one name short, so the first column was taken as row names.")
+        first = ["row", *first]
+    return Layout(_unique(first, notes), rows[top:end], numbers[end - 1] + 1, dense)
 
 
-def _all_differ(cells: list[str]) -> bool:
-    return len(set(cells)) == len(cells)
+def _holds(row: list[str], known: set[str]) -> bool:
+    return not known.isdisjoint(map(essence, row))
 
 
-def _first_full_row(rows: list[list[str]], dense: list[int], expected: Collection[str]) -> int:
+def _first_full_row(rows: Rows, dense: list[int], known: set[str]) -> int:
     """The first row that fills the usual columns. The corner above row names may be blank."""
     for position, row in enumerate(rows):
         if row[0].startswith("# ") and len(row) <= max(dense, default=0):
@@ -93,63 +93,91 @@ def _first_full_row(rows: list[list[str]], dense: list[int], expected: Collectio
         named = sum(column < len(row) and bool(row[column]) for column in dense)
         blank_corner = bool(dense) and dense[0] < len(row) and not row[dense[0]]
         enough = named + blank_corner >= min(len(dense), max(2, math.ceil(0.6 * len(dense))))
-        if enough or (named > 1 and set(row) & set(expected)):
+        if enough or (named > 1 and _holds(row, known)):
             # A title with a few commas in it is still followed by the real names.
-            later = (p for p in range(position, len(rows)) if set(rows[p]) & set(expected))
-            known = next(later, position)
-            fuller = sum(map(bool, rows[known])) >= sum(map(bool, row))
-            return known if fuller and known < position + 10 else position
+            later = (p for p in range(position, len(rows))[:10] if _holds(rows[p], known))
+            found = next(later, position)
+            return found if sum(map(bool, rows[found])) >= sum(map(bool, row)) else position
     return 0
 
 
-def _is_number(cell: str) -> bool:
-    return not math.isnan(parse_number(cell, "."))
+def _groups(upper: list[str], lower: list[str]) -> bool:
+    """Whether a row of several names, with gaps between them, stands over the row below."""
+    return len(upper) == len(lower) > sum(map(bool, upper)) > 1
 
 
-def _looks_like_data(row: list[str], below: list[list[str]]) -> bool:
+def _columns(row: list[str], below: Rows) -> list[tuple[str, list[str]]]:
+    """Each filled cell of the first 50 in a row, with the filled cells below it if it has any."""
+    pairs = [
+        (cell, [r[k] for r in below if k < len(r) and r[k].lower() not in MISSING_MARKS])
+        for k, cell in enumerate(row[:50])
+    ]
+    return [
+        (cell, others) for cell, others in pairs if others and cell.lower() not in MISSING_MARKS
+    ]
+
+
+def _looks_like_data(row: list[str], below: Rows) -> bool:
     """Whether the row is numbers above numbers, and recurring values above recurring values."""
-    numbers = [parse_number(cell, ".") for cell in row if _is_number(cell)]
+    numbers = [parse_number(cell, ".") for cell in row if is_number(cell)]
     if len(numbers) > 2 and numbers == [numbers[0] + step for step in range(len(numbers))]:
         return False  # Columns called 0, 1, 2 or 2021, 2022, 2023.
-    below = [other for other in below if other != row]  # A header may be repeated.
     alike = 0
-    for column, cell in enumerate(row[:50]):
-        others = _column(below, column)
-        if cell.lower() in MISSING_MARKS or not others:
-            continue
-        if 2 * sum(map(_is_number, others)) > len(others):
-            if not _is_number(cell):
-                return False
+    for cell, others in _columns(row, [other for other in below if other != row]):
+        numeric = 2 * sum(map(is_number, others)) > len(others)
+        if is_number(cell) if numeric else cell in others:
             alike += 1
-        elif cell in others:
-            alike += 1
-        elif 4 * len(set(others)) <= len(others):
+        elif numeric or 4 * len(set(others)) <= len(others):
             return False
     return 2 * alike >= len(row[:50])
 
 
-def _holds_units(row: list[str], below: list[list[str]]) -> bool:
-    """Whether the row has words above numbers, and nothing that could be data."""
-    above_numbers = above_text = 0
-    for column, cell in enumerate(row[:50]):
-        others = _column(below[:20], column)
-        if cell.lower() in MISSING_MARKS or cell.lower() in GAP_WORDS or not others:
-            continue
-        if _is_number(cell) or cell in others:
-            return False
-        if all(map(_is_number, others)):
-            above_numbers += 1
-        else:
-            above_text += 1
-    return above_numbers > (1 if above_text else 0)
+def _holds_more_names(upper: list[str], rows: Rows) -> bool:
+    """Whether the first of the rows holds units, questions or the members of groups."""
+    if len(rows) < 2 or any(map(is_number, rows[0])):
+        return False
+    row, below = rows[0], rows[min(2, len(rows) - 1) : 42]  # A third row of names may follow.
+    pairs = [pair for pair in _columns(row, below) if pair[0].lower() not in GAP_WORDS]
+    over_numbers = sum(all(map(is_number, others)) for _, others in pairs)
+    strangers = sum(
+        cell not in others and 4 * len(set(others)) <= len(others) for cell, others in pairs
+    )
+    no_id = not row[0] and all(other[0] for other in below)
+    if _groups(upper, row) and _fills_gaps(upper, row) and (over_numbers or strangers or no_id):
+        return True  # As in a survey, which repeats an answer's name wherever it was ticked.
+    if len(rows) < 4 or any(cell in others for cell, others in pairs):
+        return False
+    return over_numbers > (len(pairs) > over_numbers) or strangers > 2
 
 
-def _column(rows: list[list[str]], column: int) -> list[str]:
-    cells = (row[column] for row in rows if column < len(row))
-    return [cell for cell in cells if cell.lower() not in MISSING_MARKS]
+def _fills_gaps(row: list[str], other: list[str]) -> bool:
+    return any(b and not a for a, b in zip(row[1:], other[1:], strict=True))
 
 
-def _names(cells: list[str], notes: list[str]) -> list[str]:
+def _joined(upper: list[str], lower: list[str], known: set[str]) -> list[str]:
+    """One name from two rows: the upper one, unless it is shared. An expected name wins."""
+    upper, lower = (
+        upper + [""] * (len(lower) - len(upper)),
+        lower + [""] * (len(upper) - len(lower)),
+    )
+    groups: list[str] = list(accumulate(upper, lambda before, cell: cell or before))
+    spans, repeats = Counter(compress(groups, lower)), Counter(lower)
+    complete = _fills_gaps(upper, lower) and all(
+        repeats[b] == 1 if b else not a for a, b in zip(upper, lower, strict=True)
+    )
+    names = []
+    for own, group, member in zip(upper, groups, lower, strict=True):
+        if member and (complete or not own or spans[group] > 1):
+            own = member if repeats[member] == 1 else f"{group} {member}"
+        names.append(own)
+    wanted = known - set(map(essence, names))
+    return [
+        next((other for other in others if essence(other) in wanted), name)
+        for name, *others in zip(names, _unique(upper, []), _unique(lower, []), strict=True)
+    ]
+
+
+def _unique(cells: list[str], notes: list[str]) -> list[str]:
     """Name the nameless by position, and number the repeats."""
     names: dict[str, None] = {}
     for position, cell in enumerate(cells, 1):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from steadfit._data.cells import TEXT
 from steadfit._data.limits import MAX_PIXELS
 from steadfit._errors import InputError, listing
 
@@ -20,7 +21,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
 
 
 def list_images(folder: Path, notes: list[str]) -> pd.DataFrame:
-    """List a folder as a table: `image`, and as `label` the subfolder, if there are any."""
+    """List a folder as a table, which may be empty: `image`, and as `label` any subfolder."""
     images: list[str] = []
     others: list[str] = []
     visited = set()
@@ -35,14 +36,11 @@ def list_images(folder: Path, notes: list[str]) -> pd.DataFrame:
             usable = name.lower().endswith(IMAGE_SUFFIXES) and not _is_mangled(path)
             (images if usable else others).append(path)
     if not images:
-        raise InputError(
-            f"{folder} is a folder with no images ({', '.join(IMAGE_SUFFIXES)}). "
-            "Name a table file, or a folder with a subfolder of images for each class."
-        )
-    frame = pd.DataFrame({"image": images}, index=range(1, len(images) + 1))
+        return pd.DataFrame()
+    frame = pd.DataFrame({"image": images}, index=range(1, len(images) + 1), dtype=TEXT)
     labels = [path.partition("/")[0] if "/" in path else None for path in images]
     if any(labels):
-        frame["label"] = pd.array(labels, dtype="str")
+        frame["label"] = pd.array(labels, dtype=TEXT)
     if others:
         notes.append(f"Skipped files that are not images: {listing(others, most=5)}.")
     if (splits := set(labels) & {"train", "test", "val", "valid", "validation"}) >= {"train"}:

@@ -4,13 +4,15 @@ import os
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
-from steadfit._data.cells import distinct, sample
+from steadfit._data.cells import arrow_text, cell_text, distinct, sample
 from steadfit._data.columns import CALENDAR_PARTS, Column, encode_numbers, level, typed_numbers
-from steadfit._data.dates import DATE_ORDERS, parse_dates
+from steadfit._data.dates import DATE_ORDERS, parse_dates, parse_serials
 from steadfit._data.dialect import Dialect
 from steadfit._data.images import IMAGE_SUFFIXES
 from steadfit._data.numbers import (
@@ -23,6 +25,7 @@ from steadfit._data.numbers import (
 )
 
 EMPTY = "empty"
+BINARY = "binary data (save pictures as files, and give their paths)"
 CONSTANT = "the same in every row"
 IDENTIFIER = "an ID or row number, by the look of it"
 
@@ -31,6 +34,7 @@ _SAMPLE = 1000
 _MOST = 0.9  # The share of cells that makes a column numbers, dates or images.
 _FEW_ROWS = 20  # With fewer, being all different says nothing.
 
+_GRADE = re.compile(r"[<>]=? ?[0-9]+|[0-9]+ ?\+")
 _GENERATED_NAME = re.compile(r"(x|column |feature_?)?\d+")
 _ID_NAME = re.compile(
     r"(.* )?(id|idx|uuid|guid|#)|id .*|index|key|no|nr|row|unnamed 0|(row|case|record|sample|"
@@ -49,10 +53,23 @@ def infer_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
         return _useless(name, values) or column
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return _text_column(name, cells)
-    values = plain_numbers(cells) if dialect.reads_points(name) else None
-    if values is not None and not cells.iloc[:_SAMPLE].str.match("0[0-9]").any():
-        return _useless(name, values) or Column(name, "number")
+    if cells.dtype == object and _is_binary(cells):
+        return BINARY
+    values = plain_numbers(cells) if dialect.reads_points(dialect.decimal(name)) else None
+    if values is not None and not _is_padded(cells):
+        return _useless(name, values) or Column(name, "number", separator=dialect.separator)
     return _written_column(name, cells, dialect)
+
+
+def _is_binary(cells: pd.Series) -> bool:
+    """Whether the cells are bytes that are not text, such as pictures or digests."""
+    data = [cell for cell in sample(cells, 100) if isinstance(cell, bytes)]
+    return 2 * sum("\ufffd" in cell_text(cell[:1000])[:-1] for cell in data) > len(data)
+
+
+def _is_padded(cells: pd.Series) -> bool:
+    first = arrow_text(cells)[:_SAMPLE]
+    return pc.match_substring_regex(first, "^0[0-9]").true_count > 0
 
 
 def _written_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
@@ -60,7 +77,7 @@ def _written_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | s
     codes, texts = distinct(sample(cells, _SAMPLE))
     if len(texts) < 2:
         codes, texts = distinct(cells)
-    weights = np.bincount(codes[codes >= 0]) * ~texts.str.lower().isin(GAP_WORDS).to_numpy()
+    weights = np.bincount(codes[codes >= 0]) * [text.lower() not in GAP_WORDS for text in texts]
 
     def mostly(readable: np.ndarray) -> bool:
         """One stray value among several good ones is a slip, however short the column."""
@@ -71,33 +88,35 @@ def _written_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | s
         return _number_column(Column(name, "boolean"), cells, dialect)
     unit = shared_unit(texts)
     numeric = ~np.isnan(parse_numbers(without_unit(texts, unit), "."))
-    if mostly(numeric) and not _are_codes(texts, numeric, len(codes)):
-        column = Column(name, "number", unit=unit, decimal_comma=dialect.decimal(name) == ",")
-        return _number_column(column, cells, dialect)
-    if any(mostly(~np.isnan(parse_dates(texts, order))) for order in DATE_ORDERS):
+    dated = [~np.isnan(parse_dates(texts, order)) for order in DATE_ORDERS if not numeric.all()]
+    if any(dates.any() and mostly(dates | ~np.isnan(parse_serials(texts))) for dates in dated):
         return _date_column(name, cells, dialect)
-    if mostly(texts.str.lower().str.endswith(IMAGE_SUFFIXES).to_numpy()):
-        if any(os.path.isfile(dialect.path(text)) for text in texts.tolist()):
+    if mostly(numeric) and not _are_codes(texts, numeric, int((codes >= 0).sum())):
+        comma = dialect.decimal(name) == ","
+        column = Column(name, "number", unit=unit, decimal_comma=comma, separator=dialect.separator)
+        return _number_column(column, cells, dialect)
+    if mostly(np.array([text.lower().endswith(IMAGE_SUFFIXES) for text in texts], bool)):
+        if any(os.path.isfile(dialect.path(text)) for text in texts):
             return Column(name, "image")
         return f"names images that were not found, such as {dialect.path(texts[0])}"
     return _text_column(name, cells)
 
 
-def _are_answers(texts: pd.Series) -> bool:
+def _are_answers(texts: list[str]) -> bool:
     """Whether the cells say yes and no, each in one way: `f` beside `n` is something else."""
-    words = set(texts.str.lower().tolist())
+    words = set(map(str.lower, texts))
     if not words <= BOOLEANS.keys():
         return False
     spellings = {(BOOLEANS[word], word[0]) for word in words}
     return sorted(value for value, _ in spellings) == [0, 1]
 
 
-def _are_codes(texts: pd.Series, numeric: np.ndarray, rows: int) -> bool:
+def _are_codes(texts: list[str], numeric: np.ndarray, rows: int) -> bool:
     """Whether recurring whole numbers are names: padded with zeros, or beside the likes of `3+`."""
-    if len(texts) > max(rows / 2, _FEW_ROWS) or texts.str.contains("[0-9][.,][0-9]").any():
+    if len(texts) > max(rows / 2, _FEW_ROWS) or re.search("[0-9][.,][0-9]", " ".join(texts)):
         return False
-    graded = texts[~numeric].str.fullmatch(r"[<>]=? ?[0-9]+|[0-9]+ ?\+").any()
-    return bool(texts.str.fullmatch("0[0-9]+").any() or (graded and len(texts) <= 12))
+    graded = len(texts) <= 12 and any(map(_GRADE.fullmatch, compress(texts, ~numeric)))
+    return graded or any(re.fullmatch("0[0-9]+", text) for text in texts)
 
 
 def _number_column(column: Column, cells: pd.Series, dialect: Dialect) -> Column | str:
@@ -153,16 +172,17 @@ def _text_column(name: str, cells: pd.Series) -> Column | str:
         return CONSTANT
     variety = len(texts) / filled
     if filled >= 0.05 * len(cells):  # Else all there is to learn is whether the cell is filled.
-        words = np.mean([len(_WORD.findall(text[:500])) for text in sample(texts, 200).tolist()])
+        some = texts[:: -(-len(texts) // 200)]
+        words = np.mean([len(_WORD.findall(text[:500])) for text in some])
         if words >= 2.5 and (len(texts) > MAX_LEVELS or (variety > 0.3 and len(texts) > 3)):
             return Column(name, "text")
-        if _named_as_id(name) and variety > 0.5:
+        if _named_as_id(name) and variety > (0.8 if len(texts) > MAX_LEVELS else 0.5):
             return IDENTIFIER
         enough = 100 if _GENERATED_NAME.fullmatch(name) else _FEW_ROWS
         if filled >= enough and variety > 0.95:
             return IDENTIFIER
     counts: Counter[str] = Counter()
-    for text, count in zip(texts.tolist(), np.bincount(codes[codes >= 0]).tolist(), strict=True):
+    for text, count in zip(texts, np.bincount(codes[codes >= 0]).tolist(), strict=True):
         counts[level(text)] += count
     ranked = sorted(counts, key=lambda text: (-counts[text], text))
     least = 1 if len(ranked) <= 32 else 3

@@ -58,10 +58,30 @@ def long_cell(row: object) -> InputError:
 
 def chunk_rows(columns: int) -> int:
     """How many rows of this width make one piece."""
-    return max(1, min(CHUNK_ROWS, CHUNK_CELLS // max(1, columns)))
+    return min(CHUNK_ROWS, max(200, CHUNK_CELLS // max(1, columns)))
 
 
-def check_cells(row: object, cells: Iterable[object]) -> None:
-    """Refuse a row with a cell that is too long."""
-    if any(isinstance(cell, str) and len(cell) > MAX_CELL_CHARACTERS for cell in cells):
+def check_cells(row: object, cells: Iterable[object]) -> int:
+    """Refuse a row with a cell that is too long, and count its characters."""
+    lengths = [len(cell) for cell in cells if isinstance(cell, str)]
+    if max(lengths, default=0) > MAX_CELL_CHARACTERS:
         raise long_cell(row)
+    return sum(lengths)
+
+
+def check_line(number: int, line: str) -> None:
+    """Refuse a line that is too long."""
+    if len(line) > MAX_LINE_CHARACTERS:
+        raise InputError(
+            f"Line {number} has over {MAX_LINE_CHARACTERS:,} characters, which is the limit. "
+            "Check that the file is a table with one example to a line."
+        )
+
+
+def check_sheet(height: int, width: int) -> None:
+    """Refuse a sheet whose filled cells lie too far apart."""
+    if height * width > MAX_SHEET_CELLS:
+        raise InputError(
+            f"A sheet spans {height:,} rows and {width:,} columns; the limit is "
+            f"{MAX_SHEET_CELLS:,} cells. Delete stray cells, or save it as CSV."
+        )

@@ -6,11 +6,14 @@ those like `1,234` need to know the decimal mark.
 
 import math
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from steadfit._data.cells import arrow_text
 
 _TRUE = ("true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero", "waar")
 _FALSE = ("false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "onwaar", "nee")
@@ -21,6 +24,7 @@ GAP_WORDS = frozenset({"none", "nil", "missing", "unknown", "n.d.", "k.a."})
 # These patterns are written to mean the same in Python and in Arrow.
 PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 AMBIGUOUS = r"[^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*"
+_PLAIN, _AMBIGUOUS = re.compile(PLAIN), re.compile(AMBIGUOUS)
 _CURRENCY = r"(?:[$€£¥₹₩₽₺]|R\$|US\$|USD|EUR|GBP|CHF|kr\.?|zł)"
 _DRESSED = re.compile(
     rf"(?P<before>[-+]?) ?{_CURRENCY}? ?(?P<sign>[-+]?)(?P<digits>[0-9.,][0-9., ]*?)"
@@ -31,7 +35,10 @@ _FORMS = {
     ".": re.compile(rf"(?:[0-9]*|{_GROUPED.format(', ')})(?:\.[0-9]*)?"),
     ",": re.compile(rf"(?:[0-9]*|{_GROUPED.format('. ')})(?:,[0-9]+)?"),
 }
-_CLOCK = re.compile(r"([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?: ?([AaPp])[Mm])?")
+_CLOCK = re.compile(
+    r"(?:(-?[0-9]{1,9}) days?,? \+?)?([0-9]{1,6}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?"
+    r"(?: ?([AaPp])[Mm])?"
+)
 _LOOKALIKES = str.maketrans("\u2212\u2013\xa0\u2009\u202f\u2019'", "--     ") | {
     0xFEE0 + code: code
     for code in range(0x21, 0x7F)  # Full-width forms.
@@ -67,22 +74,27 @@ def parse_number(text: str, decimal: str) -> float:
     if readings := _readings(text):
         return readings.get(decimal, next(iter(readings.values())))
     if clock := _CLOCK.fullmatch(text):
-        hours = int(clock[1])
-        if clock[4]:
-            hours = hours % 12 + (12 if clock[4] in "Pp" else 0)
-        return 3600 * hours + 60 * int(clock[2]) + float(clock[3] or 0)
+        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups()[:4])
+        if clock[5]:
+            hours = hours % 12 + (12 if clock[5] in "Pp" else 0)
+        return 86400 * days + 3600 * hours + 60 * minutes + seconds
     return math.inf if text.lower().lstrip("+-") in ("inf", "infinity") else math.nan
 
 
-def parse_numbers(texts: pd.Series, decimal: str) -> np.ndarray:
-    """Read a column of text: the plain cells at once, the others one by one."""
-    plain = texts.str.fullmatch(PLAIN).to_numpy(bool)
-    if decimal == ",":
-        plain = plain & ~texts.str.fullmatch(AMBIGUOUS).to_numpy(bool)
-    values = np.empty(len(texts))
-    values[plain] = pc.cast(pa.array(texts[plain]), pa.float64())
-    values[~plain] = [parse_number(text, decimal) for text in texts[~plain].tolist()]
-    return values
+def is_number(text: str) -> bool:
+    """Whether a cell is a number under either decimal mark."""
+    return not math.isnan(parse_number(text, "."))
+
+
+def parse_numbers(texts: Iterable[str], decimal: str) -> np.ndarray:
+    """Read many cells, the plain ones quickly."""
+    values = [
+        float(text)
+        if _PLAIN.fullmatch(text) and (decimal == "." or not _AMBIGUOUS.fullmatch(text))
+        else parse_number(text, decimal)
+        for text in texts
+    ]
+    return np.array(values, float)
 
 
 def plain_numbers(column: pd.Series) -> np.ndarray | None:
@@ -90,32 +102,28 @@ def plain_numbers(column: pd.Series) -> np.ndarray | None:
     if not isinstance(column.dtype, pd.StringDtype):
         return None
     try:
-        return np.asarray(pc.cast(pa.array(column), pa.float64()))
+        return np.asarray(pc.cast(arrow_text(column), pa.float64()))
     except pa.ArrowInvalid:
         return None
 
 
-def shared_unit(texts: pd.Series) -> str:
+def shared_unit(texts: list[str]) -> str:
     """The unit, such as `kg`, if many different numbers carry it and none carries another."""
-    units = [match[2] for text in texts.tolist() if (match := _WITH_UNIT.fullmatch(text))]
+    units = [match[2] for text in texts if (match := _WITH_UNIT.fullmatch(text[:80]))]
     return units[0] if len(units) >= max(10, len(texts) / 2) and len(set(units)) == 1 else ""
 
 
-def without_unit(texts: pd.Series, unit: str) -> pd.Series:
+def without_unit(texts: list[str], unit: str) -> list[str]:
     """Take the unit off the cells that have it."""
-    return texts.str.removesuffix(unit).str.rstrip() if unit else texts
+    return [text.removesuffix(unit).rstrip() for text in texts] if unit else texts
 
 
-def decimal_shown(texts: pd.Series) -> str | None:
-    """The decimal mark that most cells prove, if the column is mainly numbers and any cell does."""
-    readings = [_readings(text) for text in texts.tolist()]
-    proofs = [next(iter(found)) for found in readings if len(found) == 1]
-    if not proofs or 2 * sum(map(bool, readings)) < len(readings):
-        return None
-    return max(".,", key=proofs.count)
+def decimal_shown(texts: list[str]) -> str | None:
+    """The decimal mark that most cells prove, if any does."""
+    proofs = [next(iter(found)) for found in map(_readings, texts) if len(found) == 1]
+    return max(".,", key=proofs.count) if proofs else None
 
 
-def first_ambiguous(texts: pd.Series) -> str | None:
-    """The first cell whose value depends on the decimal mark."""
-    candidates = texts[texts.str.fullmatch(AMBIGUOUS)]
-    return next((text for text in candidates if len(_readings(text)) == 2), None)
+def is_ambiguous(text: str) -> bool:
+    """Whether a cell's value depends on the decimal mark."""
+    return bool(_AMBIGUOUS.fullmatch(text)) and len(_readings(text)) == 2

@@ -2,25 +2,26 @@
 
 import re
 from collections.abc import Collection, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
-from steadfit._data.bytes import open_bytes, read_lines, seekable, whole_lines
+from steadfit._data import limits
+from steadfit._data.bytes import open_bytes, read_text, seekable, split_lines
 from steadfit._data.cells import as_text, columns_called
-from steadfit._data.delimited import split_lines
+from steadfit._data.delimited import split_cells
 from steadfit._data.dialect import Dialect
 from steadfit._data.grid import frames_from_rows
 from steadfit._data.images import list_images
-from steadfit._data.limits import CHUNK_ROWS
 from steadfit._data.options import ReadOptions
-from steadfit._data.records import read_json, read_parquet
+from steadfit._data.records import read_json, read_parquet, read_parts
 from steadfit._data.workbook import read_workbook
 from steadfit._errors import InputError
 
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]')
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]')
+_ARFF = re.compile(r"(\s*%.*\n)*+\s*@relation\s", re.IGNORECASE)
 
 
 class Table(NamedTuple):
@@ -41,19 +42,25 @@ def read_table(
     *,
     verbatim: Collection[str] = (),
     loosely: bool = False,
+    expected: Collection[str] = (),
 ) -> Table:
     """Read a whole table.
 
     Args:
-        source: A file, "-" for standard input, or a folder of images.
+        source: A file, "-" for standard input, or a folder of images or of Parquet parts.
         options: What is known about the file.
         verbatim: Columns to give as text, as written, where only an empty cell is missing.
         loosely: Find those also under another case or spacing, and give them under these names.
+        expected: Other names that the header should hold, such as a model's columns.
     """
-    dialect = Dialect(options or ReadOptions())
-    notes: list[str] = []
-    frame = pd.concat(_pieces(Path(source), dialect, verbatim, loosely, notes))
-    return _finish(frame, dialect, verbatim, notes)
+    dialect, notes = Dialect(options or ReadOptions(), from_file=True), list[str]()
+    pieces = list(_pieces(Path(source), dialect, verbatim, loosely, expected, notes))
+    for piece in pieces:
+        dialect.learn(piece.drop(columns=list(verbatim), errors="ignore"))
+    frame = pd.concat(pieces)
+    for name in pieces[0].select_dtypes("category"):  # Pieces may differ in their categories.
+        frame[name] = frame[name].astype("category")
+    return Table(dialect.attach(frame), notes + dialect.notes())
 
 
 def stream_table(
@@ -62,30 +69,42 @@ def stream_table(
     *,
     verbatim: Collection[str] = (),
     loosely: bool = False,
+    expected: Collection[str] = (),
 ) -> Iterator[Table]:
-    """Read a table in pieces of bounded size, giving each note once. See `read_table`."""
-    dialect = Dialect(options or ReadOptions())
-    notes: list[str] = []
-    told: set[str] = set()
-    for frame in _pieces(Path(source), dialect, verbatim, loosely, notes):
-        table = _finish(frame, dialect, verbatim, notes)
-        yield Table(table.frame, [note for note in table.notes if note not in told])
-        told.update(table.notes)
+    """Read a table in pieces of bounded size, giving each note once. See `read_table`.
 
-
-def _finish(
-    frame: pd.DataFrame, dialect: Dialect, verbatim: Collection[str], notes: list[str]
-) -> Table:
-    guesses = dialect.learn(frame.drop(columns=list(verbatim), errors="ignore"))
-    dialect.attach(frame)
-    return Table(frame, notes + guesses)
+    A long file is read through first, so that all its pieces have the same dialect and columns.
+    A pipe cannot be, so its first two pieces speak for it.
+    """
+    dialect, notes = Dialect(options or ReadOptions(), from_file=True), list[str]()
+    reading = Path(source), dialect, verbatim, loosely, expected
+    pieces = _pieces(*reading, notes)
+    head = list(islice(pieces, 2))
+    again = len(head) > 1 and str(source) != "-" and (reading[0].is_file() or reading[0].is_dir())
+    names: dict[str, None] = {}
+    for piece in chain(head, pieces if again else ()):
+        dialect.learn(piece.drop(columns=list(verbatim), errors="ignore"))
+        names |= dict.fromkeys(piece.columns)
+    notes += dialect.notes()
+    rest = islice(_pieces(*reading, []), 2, None) if again else pieces
+    # Reading one piece ahead lets the last carry the notes on the end of the file.
+    for piece, _ in pairwise(chain(head, rest, [pd.DataFrame()])):
+        piece = piece.reindex(columns=list(names | dict.fromkeys(piece.columns)))
+        yield Table(dialect.attach(piece), notes.copy())
+        notes.clear()
 
 
 def _pieces(
-    source: Path, dialect: Dialect, verbatim: Collection[str], loosely: bool, notes: list[str]
+    source: Path,
+    dialect: Dialect,
+    verbatim: Collection[str],
+    loosely: bool,
+    expected: Collection[str],
+    notes: list[str],
 ) -> Iterator[pd.DataFrame]:
-    empty = True
-    for frame in _read(source, dialect, verbatim, notes):
+    piped, empty = str(source) == "-", True
+    read = _read_folder if not piped and source.is_dir() else _read_file
+    for frame in read(source, dialect, [*verbatim, *expected], notes):
         if loosely:
             found = columns_called(verbatim, frame.columns).items()
             frame = frame.rename(columns={own[0]: name for name, own in found if len(own) == 1})
@@ -94,37 +113,49 @@ def _pieces(
         if not frame.empty:
             empty = False
             yield frame
+    if empty and read is _read_folder:
+        raise InputError(
+            f"{source} is a folder with no images and no .parquet files. Name a table file, or a "
+            "folder with a subfolder of images for each class."
+        )
     if empty:
-        name = "Standard input" if str(source) == "-" else source
+        name = "Standard input" if piped else source
         raise InputError(f"{name} has no rows of data. Give a header and one row for each example.")
 
 
-def _read(
+def _read_folder(
+    source: Path, dialect: Dialect, _: Collection[str], notes: list[str]
+) -> Iterator[pd.DataFrame]:
+    dialect.folder, images = source.absolute(), list_images(source, notes)
+    if images.empty:
+        yield from read_parts(source)
+    for start in range(0, len(images), limits.CHUNK_ROWS):
+        yield images.iloc[start : start + limits.CHUNK_ROWS].copy()
+
+
+def _read_file(
     source: Path, dialect: Dialect, expected: Collection[str], notes: list[str]
 ) -> Iterator[pd.DataFrame]:
     """Tell the format from the content where possible, since a pipe has no name."""
-    options = dialect.options
-    if str(source) != "-" and source.is_dir():
-        dialect.folder = source.absolute()
-        images = list_images(source, notes)
-        yield from (images.iloc[k : k + CHUNK_ROWS] for k in range(0, len(images), CHUNK_ROWS))
-        return
-    dialect.folder = source.absolute().parent
+    options, dialect.folder = dialect.options, source.absolute().parent
     with open_bytes(source) as stream:
-        head = stream.peek()
-        if head.startswith(b"PAR1\x15"):
+        magic = stream.peek()[:5]
+        if magic == b"PAR1\x15":
             yield from read_parquet(seekable(stream))
-        elif head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            return
+        if magic[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
             yield from read_workbook(seekable(stream), options, expected, notes)
+            return
+        blocks = read_text(stream, options.encoding, notes)
+        blocks = chain([top := next(blocks)], blocks)
+        named = {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in source.suffixes[-2:]}
+        if _ARFF.match(top):
+            raise InputError(
+                f"{source} is in Weka's ARFF format, which steadfit does not read. Save it as CSV, "
+                "for example with Weka's ArffViewer or with scipy.io.arff.loadarff and pandas."
+            )
+        if not options.separator and (named or _JSON.match(top)):
+            yield from read_json(blocks, source.stat().st_size if stream.seekable() else 0)
         else:
-            lines = read_lines(stream, options.encoding, notes)
-            top = list(islice(lines, 3))
-            lines = chain(top, lines)
-            named = {".json", ".jsonl", ".ndjson"} & {
-                suffix.lower() for suffix in source.suffixes[-2:]
-            }
-            if top and not options.separator and (named or _JSON_START.match("".join(top))):
-                yield from read_json(lines)
-            else:
-                dialect.separator, rows = split_lines(whole_lines(lines), options.delimiter, notes)
-                yield from frames_from_rows(rows, options, expected, notes)
+            dialect.separator, rows = split_cells(split_lines(blocks), options.delimiter, notes)
+            yield from frames_from_rows(rows, options, expected, notes)
