@@ -4,13 +4,14 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_model, save_model
+from safetensors.torch import load_file, load_model, save_file, save_model
 
 from steadfit import InputError, SteadfitWarning
 from steadfit._data import encoder_spec, encoders
@@ -18,6 +19,7 @@ from steadfit._data.encoders import frozen_encoder, load_encoder
 from steadfit._data.features import fit_features
 from steadfit._data.table import read_table
 
+TINY = Path(__file__).parents[1] / "fixtures/format-1/encoder"
 TEXTS = [
     "my card has not arrived yet",
     "I am still waiting for delivery of the plastic",
@@ -40,16 +42,14 @@ def _empty_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def local(features, tmp_path):
     spec = features.encoders["text"]
-    frozen_encoder(spec.kind, spec.name, spec.revision).model.save(
-        str(tmp_path / "encoder"), create_model_card=False
-    )
+    frozen_encoder(spec).model.save(str(tmp_path / "encoder"), create_model_card=False)
     return tmp_path / "encoder"
 
 
 def test_text_embeds_as_the_library_does_beside_ngrams_and_numbers(features):
     spec = features.encoders["text"]
     encoded = features.transform(FRAME)
-    reference = frozen_encoder(spec.kind, spec.name, spec.revision).model.encode(TEXTS)
+    reference = frozen_encoder(spec).model.encode(TEXTS)
     np.testing.assert_allclose(encoded.embeddings[:4], reference, atol=1e-5)
     assert not encoded.embeddings[4].any()
     assert re.fullmatch("[0-9a-f]{40}", spec.revision)
@@ -113,6 +113,79 @@ def test_code_in_an_encoder_folder_is_not_run(local, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_cached_encoder_makes_no_call_to_the_hub(features, monkeypatch):
+    calls = []
+
+    def refuse(*arguments):
+        calls.append(arguments)
+        raise OSError("no network")
+
+    encoders._shared_encoder.cache_clear()
+    monkeypatch.setattr("huggingface_hub.utils._http._GLOBAL_CLIENT", None)
+    monkeypatch.setattr("socket.getaddrinfo", refuse)
+    monkeypatch.setattr("socket.socket.connect", refuse)
+    assert fit_features(FRAME).encoders == features.encoders
+    assert calls == []
+
+
+def test_no_kernel_is_fetched_from_the_hub(features, monkeypatch):
+    from transformers import PreTrainedModel
+
+    asked = []
+    monkeypatch.setattr(PreTrainedModel, "set_use_kernels", lambda _, on, *rest: asked.append(on))
+    load_encoder(features.encoders["text"])
+    assert asked == [False]
+
+
+@pytest.fixture
+def tiny():
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(str(TINY), device="cpu")
+
+
+def test_the_default_prompt_is_used_and_another_can_be_given(tiny, tmp_path):
+    tiny.prompts, tiny.default_prompt_name = {"query": "late late "}, "query"
+    tiny[1].include_prompt = False
+    tiny.save(str(tmp_path), create_model_card=False)
+    for option, prompt in {"": "late late ", ",prompt=fine, ": "fine, ", ",prompt=": ""}.items():
+        features = fit_features(FRAME, encoder=f"{tmp_path}{option}")
+        assert features.encoders["text"].prompt == prompt
+        expected = tiny.encode(TEXTS, prompt=prompt, normalize_embeddings=True)
+        np.testing.assert_allclose(features.transform(FRAME).embeddings[:4], expected, atol=1e-5)
+
+
+def test_a_dense_module_must_be_in_safetensors(tiny, tmp_path):
+    from sentence_transformers.base.modules import Dense
+
+    tiny.append(Dense(tiny.get_embedding_dimension(), 4))
+    tiny.save(str(tmp_path), create_model_card=False)
+    assert fit_features(FRAME, encoder=str(tmp_path)).encoders["text"].width == 4
+    (tmp_path / "2_Dense/model.safetensors").rename(tmp_path / "2_Dense/pytorch_model.bin")
+    with pytest.raises(InputError, match=r"pytorch_model\.bin, and only safetensors"):
+        fit_features(FRAME, encoder=str(tmp_path))
+
+
+def test_an_encoder_with_weights_missing_is_refused(tmp_path):
+    folder = shutil.copytree(TINY, tmp_path / "encoder")
+    weights = load_file(TINY / "model.safetensors")
+    kept = {name: value for name, value in weights.items() if "word_embeddings" not in name}
+    save_file(kept, folder / "model.safetensors")
+    with pytest.raises(InputError, match="other embeddings each time"):
+        fit_features(FRAME, encoder=str(folder))
+
+
+def test_an_encoder_that_gives_a_map_for_an_image_is_refused(tmp_path):
+    from transformers import PoolFormerConfig, PoolFormerModel
+
+    config = PoolFormerConfig(depths=[1] * 4, hidden_sizes=[4] * 4)
+    PoolFormerModel(config).save_pretrained(tmp_path)
+    processor = {"image_processor_type": "PoolFormerImageProcessor"}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
+    with pytest.raises(InputError, match="does not give one vector"):
+        encoders.pin_encoder("image", str(tmp_path))
+
+
 def test_without_the_extra_text_uses_ngrams_and_an_encoder_names_the_command(features, monkeypatch):
     monkeypatch.setattr(encoder_spec, "find_spec", lambda _: None)
     core = fit_features(FRAME)
@@ -136,7 +209,7 @@ def test_images_embed_by_content_and_broken_ones_are_listed(write, tmp_path):
     similarity = encoded.embeddings @ encoded.embeddings[0]
     np.testing.assert_allclose(similarity[[0, 1, 3, 4]], [1, 1, 0, 0], atol=1e-5)
     assert 0 < abs(similarity[2]) < 0.8
-    assert features.image_columns == ["file"]
+    assert (features.image_columns, encoded.unreadable.tolist()) == (["file"], [3, 4])
     assert re.search(r"no such file.*absent\.png.*damaged.*broken\.png", " ".join(encoded.notes))
 
     encoder = load_encoder(features.encoders["image"])

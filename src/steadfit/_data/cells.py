@@ -19,7 +19,7 @@ MISSING_MARKS = frozenset(
 )
 _PADDING = "\0 \t\r\n\v\f\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 # Arrow takes far longer to convert a Python value than to handle a short column.
-_EMPTY, _NULL = pa.scalar("", pa.large_string()), pa.scalar(None, pa.large_string())
+_EMPTY, NULL = pa.scalar("", pa.large_string()), pa.scalar(None, pa.large_string())
 
 
 def clean(text: str) -> str:
@@ -82,13 +82,13 @@ def cell_text(value: Any) -> str:
 def stripped(cells: pa.Array) -> pa.Array:
     """Arrow strings without the spaces around them, and missing only where empty."""
     cells = pc.utf8_trim(cells, _PADDING)
-    return pc.if_else(pc.equal(cells, _EMPTY), _NULL, cells)
+    return pc.if_else(pc.equal(cells, _EMPTY), NULL, cells)
 
 
 def arrow_text(column: pd.Series) -> pa.Array:
     """Any column as Arrow strings."""
     if isinstance(column.dtype, pd.StringDtype):
-        cells = pa.array(column.array, pa.large_string())
+        cells = pa.array(column.array, _EMPTY.type)
         return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     if column.dtype == object or isinstance(column.dtype, pd.ArrowDtype):
         return pa.array([cell_text(value) for value in column], pa.large_string())
@@ -108,11 +108,17 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     Returns:
         For each row the position of its text, -1 if it is missing; and the texts.
     """
-    found = pc.utf8_trim(arrow_text(column), _PADDING).dictionary_encode(null_encoding="encode")
-    texts = found.dictionary.to_pylist()
-    kept = np.array([(text or "").lower() not in MISSING_MARKS for text in texts], bool)
-    codes = np.where(kept, kept.cumsum() - 1, -1)[found.indices.to_numpy()]
-    return codes, [text for text, keep in zip(texts, kept.tolist(), strict=True) if keep]
+    cells, places = arrow_text(column), slice(None)
+    if len(cells) > 200:  # Arrow's every call costs as much as that many cells in Python.
+        found = cells.dictionary_encode(null_encoding="encode")
+        cells, places = found.dictionary, found.indices.to_numpy()
+    texts = cells.to_pylist()
+    kept: dict[str, int] = {}
+    codes = dict.fromkeys(texts, -1)
+    for cell in codes:
+        if (text := clean(cell or "")).lower() not in MISSING_MARKS:
+            codes[cell] = kept.setdefault(text, len(kept))
+    return np.array([codes[cell] for cell in texts], np.intp)[places], list(kept)
 
 
 def spread(values: np.ndarray, codes: np.ndarray, missing: float | str) -> np.ndarray:

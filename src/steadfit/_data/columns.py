@@ -197,6 +197,8 @@ def _first(cells: pd.Series, codes: np.ndarray, texts: list[str], faulty: np.nda
 def _count(
     column: Column, fault: str, codes: np.ndarray, texts: list[str], faulty: np.ndarray
 ) -> Problems:
+    if not faulty.any():
+        return Counter()
     counts = np.bincount(codes[codes >= 0], minlength=len(texts))[faulty].tolist()
     return tally(column.name, fault, [texts[k] for k in np.flatnonzero(faulty)], counts)
 

@@ -23,7 +23,7 @@ def split_cells(
 ) -> tuple[str, Iterator[Record]]:
     """Find the separator unless it is given, and return it with the rows."""
     head, size = [], 0
-    while size < 2**22 and (line := next(lines, None)):
+    while size < 2**21 and (line := next(lines, None)):
         head.append(line)
         size += len(line)
     if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0])):  # As Excel understands it.

@@ -7,13 +7,16 @@ keeps when rows or columns are picked.
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
-from steadfit._data.cells import clean
+from steadfit._data.cells import arrow_text, clean
 from steadfit._data.dates import DATE_ORDERS, DAY_AND_MONTH, order_shown
 from steadfit._data.numbers import decimal_shown, is_ambiguous, is_number, shared_unit, without_unit
 from steadfit._data.options import ReadOptions
@@ -23,7 +26,7 @@ _KEY = "steadfit"
 _MARKS = {"point": ".", "comma": ",", None: None}
 _SAMPLE = 200
 # Quick looks at a column, one cell to a line, which settle most.
-_DAY_AND_MONTH = re.compile(f"^{DAY_AND_MONTH}(?:[0-9]{{2}})?", re.MULTILINE)
+_DAY_AND_MONTH = re.compile(f"\n *({DAY_AND_MONTH}(?:[0-9]{{2}})?)")
 _MARKED = re.compile(r"[.,][0-9]")
 _FRACTION = re.compile(r"^-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))$", re.MULTILINE)
 
@@ -95,14 +98,13 @@ class Dialect:
         """Whether the user should hear how this column's doubtful dates were read."""
         return self.from_file and not self.date_order(name)
 
-    def learn(self, frame: pd.DataFrame) -> None:
+    def learn(self, frame: pd.DataFrame, skipped: Collection[str] = ()) -> None:
         """Take in what more rows prove about the columns that are still open."""
         for name, dtype in frame.dtypes.items():
             if dtype.kind != "O" or name in self.decimals or name in self.date_orders:
                 continue
-            cells = frame[name].to_numpy(object).tolist()
-            texts = list(dict.fromkeys(clean(cell) for cell in cells if isinstance(cell, str)))
-            joined = "\n".join(texts)
+            texts = [] if name in skipped else _texts(frame[name])
+            joined = "\n" + "\n".join(texts)
             days = [] if self.options.date_order else _DAY_AND_MONTH.findall(joined)
             if days and (order := order_shown(list(set(days)))):
                 self.date_orders[name] = order
@@ -113,6 +115,7 @@ class Dialect:
         if "," not in joined and _FRACTION.search(joined):
             self.decimals[name] = "."
             return
+        texts = list(map(clean, dict.fromkeys(texts)))
         some = texts[:: -(-len(texts) // _SAMPLE)]
         unit = shared_unit(some)
         if 2 * sum(map(is_number, without_unit(some, unit))) < len(some):
@@ -134,6 +137,14 @@ class Dialect:
             for note, (findings, value) in found.items()
             if (names := [name for name in findings if findings[name] == value])
         ]
+
+
+def _texts(column: pd.Series) -> list[str]:
+    """The cells that are text. Those of a long column are passed over if none could be a clue."""
+    if len(column) > _SAMPLE and isinstance(column.dtype, pd.StringDtype):
+        if not pc.match_substring_regex(arrow_text(column), "[-/.,] ?[0-9]").true_count:
+            return []
+    return [cell for cell in np.asarray(column.array, object).tolist() if isinstance(cell, str)]
 
 
 def _shared(findings: dict[str, str]) -> str | None:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sqlite3
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from platformdirs import user_cache_path
 
 from steadfit._data.encoded import Problems
 from steadfit._data.encoder_spec import EncoderSpec, require_extra
@@ -29,9 +29,7 @@ def cache_folder() -> Path:
     """`$STEADFIT_CACHE`, or else a folder in the user's cache."""
     if chosen := os.environ.get("STEADFIT_CACHE"):
         return Path(chosen)
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or usual
-    return Path(os.path.expanduser(base), "steadfit")
+    return user_cache_path("steadfit", appauthor=False)
 
 
 class _Cache:
@@ -104,10 +102,11 @@ def embed_column(
     cells: list[str],
     problems: Problems,
     tuned: "Encoder | None" = None,
-) -> np.ndarray:
-    """Embed texts or image paths, shape `(rows, spec.width)`. Missing and broken ones are zero.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Embed texts or image paths, shape `(rows, spec.width)`, and mark the broken ones.
 
-    A `tuned` encoder takes the place of the pretrained one, and its vectors are not cached.
+    Missing and broken cells are zero. A `tuned` encoder takes the place of the pretrained one, and
+    its vectors are not cached.
     """
     require_extra(spec.kind)
     counts = Counter(filter(None, cells))
@@ -129,15 +128,10 @@ def embed_column(
         for batch, found in _compute(spec, tuned, name, list(keys), broken) if keys else []:
             vectors[[slots[cell] for cell in batch]] = found
             cache.put([keys[cell] for cell in batch], found)
-    if len(broken) == len(counts) > 1:
-        raise InputError(
-            f"No image in {name!r} can be read. For {next(iter(broken))}, "
-            f"{next(iter(broken.values()))}. Paths start from the folder that holds the table."
-        )
     for path, reason in broken.items():
-        fault = f"named an image that counted as missing because {reason}"
+        fault = f"named an image that was not read because {reason}"
         problems[name, fault, path if len(path) <= 60 else "..." + path[-57:]] += counts[path]
-    return vectors[[slots[cell] for cell in cells]]
+    return vectors[[slots[cell] for cell in cells]], np.array([c in broken for c in cells], bool)
 
 
 def _compute(
@@ -148,7 +142,7 @@ def _compute(
 
     from steadfit._data.encoders import frozen_encoder
 
-    encoder = tuned or frozen_encoder(spec.kind, spec.name, spec.revision)
+    encoder = tuned or frozen_encoder(spec)
     cells = sorted(cells, key=len)  # Texts of like length need little padding.
     size = _BATCH[spec.kind]
     with progress_bar(f"Embedding {name}", len(cells)) as advance:

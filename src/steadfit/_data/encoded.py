@@ -23,6 +23,7 @@ class Encoded:
         embeddings: Encoded text and images as float32, shape `(rows, e)`, zero where missing.
         ngrams: Hashed n-grams of the text columns with unit rows, or None without text.
         problems: The cells that could not be used. Those of several chunks can be added up.
+        unreadable: The positions of the rows that name a missing or damaged image.
     """
 
     numbers: np.ndarray
@@ -30,6 +31,7 @@ class Encoded:
     embeddings: np.ndarray
     ngrams: sparse.csr_matrix | None = None
     problems: Problems = field(default_factory=Counter)
+    unreadable: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     def __len__(self) -> int:
         return len(self.numbers)

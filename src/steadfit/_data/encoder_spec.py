@@ -1,5 +1,6 @@
 """Which pretrained encoders a table needs. Choosing and recording them imports no torch."""
 
+import re
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -21,12 +22,14 @@ class EncoderSpec:
         name: A model on the Hugging Face Hub, or the absolute path of a folder.
         revision: The commit on the Hub, or for a folder `sha256:` and a digest of its files.
         width: The length of an embedding.
+        prompt: What is put before each text.
     """
 
     kind: str
     name: str
     revision: str
     width: int
+    prompt: str = ""
 
 
 def is_installed(kind: str) -> bool:
@@ -46,6 +49,17 @@ def require_extra(kind: str) -> None:
             f"The {kind} encoder needs steadfit's `{kind}` extra, which is not installed. "
             f"Add it with {how_to_install(kind)}."
         )
+
+
+def split_prompt(encoder: str | None) -> tuple[str | None, str | None]:
+    """Take `prompt=`, which runs to the end, off `--encoder`.
+
+    Examples:
+        >>> split_prompt("intfloat/e5-small-v2,prompt=query: "), split_prompt("a/b")
+        (('intfloat/e5-small-v2', 'query: '), ('a/b', None))
+    """
+    names, *prompt = re.split(r"(?:^|, *)prompt=", encoder or "", maxsplit=1)
+    return (names or None, prompt[0]) if prompt else (encoder, None)
 
 
 def requested_encoders(encoder: str | None, kinds: list[str]) -> dict[str, str]:

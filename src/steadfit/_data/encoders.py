@@ -1,10 +1,12 @@
 """Pretrained text and image encoders, as torch modules that can also be fine-tuned."""
 
 import hashlib
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,12 +19,20 @@ from steadfit._data.images import open_image
 from steadfit._errors import InputError
 from steadfit._progress import progress_bar
 
-_SAFE = {"trust_remote_code": False}
+# Without `use_kernels=False`, transformers fetches code from the Hub and runs it on a GPU.
+_WEIGHTS = {"use_safetensors": True, "use_kernels": False, "dtype": torch.float32}
+# The libraries take a file that is not in their cache for one that the model does not have.
+_TELLING_FILES = {
+    "text": ("config.json", "modules.json", "tokenizer_config.json", "tokenizer.json"),
+    "image": ("config.json", "preprocessor_config.json"),
+}
 _IMAGE_SIDE = 256
 
 
 class Encoder(nn.Module, ABC):
     """Cells to tensors by `preprocess`, and tensors to embeddings of unit length by a call."""
+
+    default_prompt = ""
 
     @abstractmethod
     def prepare(self, cell: str) -> Any:
@@ -58,20 +68,21 @@ class Encoder(nn.Module, ABC):
 
 
 class _TextEncoder(Encoder):
-    def __init__(self, name: str, revision: str | None) -> None:
+    def __init__(self, name: str, prompt: str, **source: Any) -> None:
         from sentence_transformers import SentenceTransformer
 
         super().__init__()
-        weights = {"use_safetensors": True, "dtype": torch.float32}
-        self.model = SentenceTransformer(
-            name, revision=revision, device="cpu", model_kwargs=weights, **_SAFE
-        )
+        self.model = SentenceTransformer(name, device="cpu", model_kwargs=dict(_WEIGHTS), **source)
+        self.prompt = prompt
+        self.default_prompt = self.model.prompts.get(self.model.default_prompt_name) or ""
 
     def prepare(self, cell: str) -> str:
         return cell[:20_000]  # Far more than the model reads, and quick to tokenise.
 
     def collate(self, prepared: list[str]) -> dict[str, Tensor]:
-        batch = self.model.preprocess(prepared)
+        batch = self.model.preprocess(prepared, prompt=self.prompt or None)
+        if "prompt_length" in batch:  # For models that leave the prompt out of their mean.
+            batch["prompt_length"] = torch.full([len(prepared)], batch["prompt_length"])
         return {name: value for name, value in batch.items() if isinstance(value, Tensor)}
 
     def pool(self, inputs: dict[str, Tensor]) -> Tensor:
@@ -79,20 +90,13 @@ class _TextEncoder(Encoder):
 
 
 class _ImageEncoder(Encoder):
-    def __init__(self, name: str, revision: str | None) -> None:
+    def __init__(self, name: str, **source: Any) -> None:
         from transformers import AutoImageProcessor, AutoModel
 
         super().__init__()
-        self.processor = AutoImageProcessor.from_pretrained(
-            name, revision=revision, backend="pil", **_SAFE
-        )
+        self.processor = AutoImageProcessor.from_pretrained(name, backend="pil", **source)
         model, report = AutoModel.from_pretrained(
-            name,
-            revision=revision,
-            use_safetensors=True,
-            dtype=torch.float32,
-            output_loading_info=True,
-            **_SAFE,
+            name, output_loading_info=True, **_WEIGHTS, **source
         )
         self.model = getattr(model, "vision_model", model)
         if any(key.startswith("pooler.") for key in report["missing_keys"]):
@@ -167,40 +171,98 @@ def _find_folder(recorded: str, digest: str) -> str:
     )
 
 
-def _build(kind: str, name: str, revision: str) -> Encoder:
-    build = _TextEncoder if kind == "text" else _ImageEncoder
-    with progress_bar(f"Loading {name}"), _loading(kind, name):
-        if revision.startswith("sha256:"):
-            return build(_find_folder(name, revision), None).eval()
-        return build(name, revision).eval()
+def _is_cached(spec: EncoderSpec) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    files = _TELLING_FILES[spec.kind]
+    return all(try_to_load_from_cache(spec.name, file, revision=spec.revision) for file in files)
+
+
+def load_encoder(spec: EncoderSpec, *, seed: int = 0) -> Encoder:
+    """A copy of one's own, on the CPU and in evaluation mode. `seed` draws any missing weights."""
+
+    def build(name: str, **source: Any) -> Encoder:
+        torch.default_generator.manual_seed(seed)
+        if spec.kind == "text":
+            return _TextEncoder(name, spec.prompt, trust_remote_code=False, **source).eval()
+        return _ImageEncoder(name, trust_remote_code=False, **source).eval()
+
+    with progress_bar(f"Loading {spec.name}"), _loading(spec.kind, spec.name):
+        if spec.revision.startswith("sha256:"):
+            return build(_find_folder(spec.name, spec.revision), local_files_only=True)
+        if _is_cached(spec):
+            with suppress(OSError, ValueError, TypeError):  # A download was cut short.
+                return build(spec.name, revision=spec.revision, local_files_only=True)
+        return build(spec.name, revision=spec.revision)
 
 
 @lru_cache(maxsize=2)
-def frozen_encoder(kind: str, name: str, revision: str) -> Encoder:
-    """One shared copy for computing embeddings, on the GPU if there is one. Never train it."""
-    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    return _build(kind, name, revision).requires_grad_(False).to(device)
+def _shared_encoder(spec: EncoderSpec, device: torch.device) -> Encoder:
+    return load_encoder(spec).requires_grad_(False).to(device)
 
 
-def load_encoder(spec: EncoderSpec) -> Encoder:
-    """A copy of one's own to fine-tune, on the CPU and in evaluation mode."""
-    return _build(spec.kind, spec.name, spec.revision)
+def frozen_encoder(spec: EncoderSpec) -> Encoder:
+    """One shared copy for computing embeddings, on the device in use. Never train it."""
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    return _shared_encoder(spec, device)
 
 
-def pin_encoder(kind: str, name: str) -> EncoderSpec:
-    """Load an encoder by name, `name@revision` or folder, and record exactly which it was."""
+def pin_encoder(kind: str, name: str, prompt: str | None = None) -> EncoderSpec:
+    """Check an encoder given by name, `name@revision` or folder, and record exactly which it is.
+
+    Args:
+        kind: "text" or "image".
+        name: The encoder. A name without a revision means the one in the cache, if there is one.
+        prompt: What to put before each text; by default, what the model asks for.
+    """
     folder = Path(name).expanduser()
-    if folder.is_dir() or name.startswith((".", "/", "~")):
-        name, revision = str(folder.resolve()), _folder_digest(folder)
-    else:
-        name, _, wanted = name.partition("@")
-        with _loading(kind, name):
-            from huggingface_hub import hf_hub_download
+    with _loading(kind, name):
+        if folder.is_dir() or name.startswith((".", "/", "~")):
+            name, revision = str(folder.resolve()), _folder_digest(folder)
+        else:
+            from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-            # The Hub's cache keeps each commit's files in a folder named after it.
-            revision = Path(
-                hf_hub_download(name, "config.json", revision=wanted or None)
-            ).parent.name
-    encoder = frozen_encoder(kind, name, revision)
-    with _loading(kind, name), torch.no_grad():
-        return EncoderSpec(kind, name, revision, encoder(encoder.preprocess([""])).shape[1])
+            name, _, wanted = name.partition("@")
+            config = try_to_load_from_cache(name, "config.json", revision=wanted or None)
+            if not isinstance(config, str):
+                config = hf_hub_download(name, "config.json", revision=wanted or None)
+            folder = Path(config).parent
+            revision = folder.name  # The Hub's cache names each commit's folder after it.
+        spec = EncoderSpec(kind, name, revision, 0)
+        _refuse_pickles(name, folder)
+        trial = load_encoder(spec, seed=1)
+        _refuse_pickles(name, folder)  # Again, for what has only now been downloaded.
+        first, default = _probe(trial, name), trial.default_prompt
+        del trial
+        spec = replace(spec, width=first.shape[1])
+        if not torch.allclose(first, _probe(frozen_encoder(spec), name), atol=0.01):
+            raise InputError(
+                f"The encoder {name!r} gives other embeddings each time: its files lack some of "
+                "its weights, or it draws at random. Choose another with --encoder."
+            )
+    return replace(spec, prompt=default if prompt is None or kind != "text" else prompt)
+
+
+def _probe(encoder: Encoder, name: str) -> Tensor:
+    cell = "a short text" if isinstance(encoder, _TextEncoder) else ""
+    with torch.no_grad():
+        vectors = encoder(encoder.collate([encoder.prepare(cell)])).cpu()
+    if vectors.ndim != 2 or not vectors.isfinite().all():
+        raise InputError(
+            f"The encoder {name!r} does not give one vector of numbers for a row (the shape is "
+            f"{tuple(vectors.shape[1:])}). Choose one that pools its output, with --encoder."
+        )
+    return vectors
+
+
+def _refuse_pickles(name: str, folder: Path) -> None:
+    """The modules after the transformer fall back on `.bin` files, which no digest covers."""
+    listed = folder / "modules.json"
+    for module in json.loads(listed.read_bytes()) if listed.is_file() else []:
+        for path in (folder / module["path"]).rglob("pytorch_model.bin") if module["path"] else []:
+            if not path.with_name("model.safetensors").exists():
+                raise InputError(
+                    f"The encoder {name!r} keeps weights in {path.relative_to(folder)}, and only "
+                    "safetensors are loaded. If you trust it, convert it with "
+                    "SentenceTransformer(NAME).save(FOLDER), and pass --encoder FOLDER."
+                )

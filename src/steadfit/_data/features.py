@@ -19,7 +19,9 @@ from steadfit._data.encoder_spec import (
     is_installed,
     requested_encoders,
     require_extra,
+    split_prompt,
 )
+from steadfit._data.images import thumbnail
 from steadfit._data.inference import IDENTIFIER, infer_column
 from steadfit._data.limits import check_columns
 from steadfit._data.nested import flatten
@@ -111,13 +113,15 @@ class Features:
         ngrams = (
             hash_ngrams([cells[name] for name in self.text_columns]) if self.ngram_width else None
         )
-        blocks = [np.empty((len(frame), 0), np.float32)]
+        blocks, broken = [np.empty((len(frame), 0), np.float32)], np.zeros(len(frame), bool)
         for column in self._of(*self.encoders):
             from steadfit._data.embeddings import embed_column
 
             spec, own = self.encoders[column.kind], (tuned or {}).get(column.kind)
-            blocks.append(embed_column(spec, column.name, cells[column.name], problems, own))
-        return Encoded(numbers, codes, np.hstack(blocks), ngrams, problems)
+            vectors, failed = embed_column(spec, column.name, cells[column.name], problems, own)
+            blocks.append(vectors)
+            broken |= failed
+        return Encoded(numbers, codes, np.hstack(blocks), ngrams, problems, np.flatnonzero(broken))
 
     def cells(self, frame: pd.DataFrame, name: str) -> list[str]:
         """A text or image column as its encoder takes it: texts or paths, "" where missing."""
@@ -216,7 +220,15 @@ def fit_features(frame: pd.DataFrame, *, encoder: str | None = None) -> Features
         )
     notes += _doubts(types, dialect)
     encoders, encoder_notes = _choose_encoders(types, encoder)
-    return Features(types, encoders, notes + encoder_notes)
+    features = Features(types, encoders, notes + encoder_notes)
+    for name in features.image_columns:
+        paths = list(filter(None, features.cells(frame, name)))
+        if not any(map(thumbnail, paths)):
+            raise InputError(
+                f"No image in {name!r} can be read: {paths[0]} and the others are missing, "
+                "damaged or too large. Check the files."
+            )
+    return features
 
 
 def _has_letters(cells: pd.Series) -> bool:
@@ -248,6 +260,7 @@ def _choose_encoders(
     types: list[Column], encoder: str | None
 ) -> tuple[dict[str, EncoderSpec], list[str]]:
     present = {kind: [c.name for c in types if c.kind == kind] for kind in DEFAULT_ENCODERS}
+    encoder, prompt = split_prompt(encoder)
     requested = requested_encoders(encoder, [kind for kind in present if present[kind]])
     encoders, notes = {}, []
     for kind, names in present.items():
@@ -264,7 +277,9 @@ def _choose_encoders(
             require_extra(kind)
             from steadfit._data.encoders import pin_encoder
 
-            encoders[kind] = pin_encoder(kind, name or DEFAULT_ENCODERS[kind])
+            encoders[kind] = pin_encoder(kind, name or DEFAULT_ENCODERS[kind], prompt)
             how = "free text, through n-grams and" if kind == "text" else "images, through"
             notes.append(f"Read {listing(names)} as {how} the encoder {encoders[kind].name}.")
+            if encoders[kind].prompt:
+                notes.append(f"The encoder gets {encoders[kind].prompt!r} before each text.")
     return encoders, notes

@@ -59,10 +59,15 @@ def _data_rows(records: Iterator[Record], layout: Layout, notes: list[str]) -> I
     waiting: dict[int, list[str]] = {}
     previous = layout.start - 1
     for number, cells in records:
-        blank.extend(range(previous + 1, number))
-        set_apart, previous, first = number > previous + 1, number, clean(cells[0])
+        set_apart, first = number > previous + 1, clean(cells[0])
+        if set_apart:
+            blank.extend(range(previous + 1, number))
+        previous = number
         plain = first and len(cells) == width and clean(cells[-1]) and first not in corners
-        filled = cells if plain else _filled(cells)
+        if plain and not waiting:
+            yield number, cells
+            continue
+        filled = _filled(cells)
         alone = len(filled) - filled.count("") == 1
         remark = alone and (re.search(r"[^-+\d\s.,]", filled[-1]) or len(filled) > named)
         if filled in headers:

@@ -8,7 +8,6 @@ from itertools import compress
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from steadfit._data.cells import arrow_text, cell_text, distinct, sample
 from steadfit._data.columns import CALENDAR_PARTS, Column, encode_numbers, level, typed_numbers
@@ -52,7 +51,7 @@ def infer_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
         column = Column(name, "boolean" if cells.dtype.kind == "b" else "number")
         return _useless(name, values) or column
     if isinstance(cells.dtype, pd.CategoricalDtype):
-        return _text_column(name, cells)
+        return _text_column(name, *distinct(cells))
     if cells.dtype == object and _is_binary(cells):
         return BINARY
     values = plain_numbers(cells) if dialect.reads_points(dialect.decimal(name)) else None
@@ -68,8 +67,8 @@ def _is_binary(cells: pd.Series) -> bool:
 
 
 def _is_padded(cells: pd.Series) -> bool:
-    first = arrow_text(cells)[:_SAMPLE]
-    return pc.match_substring_regex(first, "^0[0-9]").true_count > 0
+    first = arrow_text(cells)[:_SAMPLE].to_pylist()
+    return re.search("\n0[0-9]", "\n" + "\n".join(filter(None, first))) is not None
 
 
 def _written_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
@@ -77,6 +76,9 @@ def _written_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | s
     codes, texts = distinct(sample(cells, _SAMPLE))
     if len(texts) < 2:
         codes, texts = distinct(cells)
+    whole = len(codes) == len(cells)
+    if whole and not _are_answers(texts) and not re.search(r"[\d.]|inf", " ".join(texts), re.I):
+        return _text_column(name, codes, texts)  # Mere words, as in a wide table of genotypes.
     weights = np.bincount(codes[codes >= 0]) * [text.lower() not in GAP_WORDS for text in texts]
 
     def mostly(readable: np.ndarray) -> bool:
@@ -99,7 +101,7 @@ def _written_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | s
         if any(os.path.isfile(dialect.path(text)) for text in texts):
             return Column(name, "image")
         return f"names images that were not found, such as {dialect.path(texts[0])}"
-    return _text_column(name, cells)
+    return _text_column(name, *distinct(cells))
 
 
 def _are_answers(texts: list[str]) -> bool:
@@ -162,16 +164,15 @@ def _named_as_id(name: str) -> bool:
     return _ID_NAME.fullmatch(" ".join(words)) is not None
 
 
-def _text_column(name: str, cells: pd.Series) -> Column | str:
+def _text_column(name: str, codes: np.ndarray, texts: list[str]) -> Column | str:
     """Tell categories, free text and IDs apart by how long the cells are and how they recur."""
-    codes, texts = distinct(cells)
     filled = int((codes >= 0).sum())
     if filled == 0:
         return EMPTY
-    if len(texts) == 1 and filled == len(cells):
+    if len(texts) == 1 and filled == len(codes):
         return CONSTANT
     variety = len(texts) / filled
-    if filled >= 0.05 * len(cells):  # Else all there is to learn is whether the cell is filled.
+    if filled >= 0.05 * len(codes):  # Else all there is to learn is whether the cell is filled.
         some = texts[:: -(-len(texts) // 200)]
         words = np.mean([len(_WORD.findall(text[:500])) for text in some])
         if words >= 2.5 and (len(texts) > MAX_LEVELS or (variety > 0.3 and len(texts) > 3)):

@@ -7,13 +7,14 @@ those like `1,234` need to know the decimal mark.
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from steadfit._data.cells import arrow_text
+from steadfit._data.cells import MISSING_MARKS, NULL, arrow_text
 
 _TRUE = ("true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero", "waar")
 _FALSE = ("false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "onwaar", "nee")
@@ -25,6 +26,9 @@ GAP_WORDS = frozenset({"none", "nil", "missing", "unknown", "n.d.", "k.a."})
 PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 AMBIGUOUS = r"[^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*"
 _PLAIN, _AMBIGUOUS = re.compile(PLAIN), re.compile(AMBIGUOUS)
+_GAPS = pc.SetLookupOptions(
+    pa.array([*MISSING_MARKS, *map(str.upper, MISSING_MARKS)], pa.large_string())
+)
 _CURRENCY = r"(?:[$€£¥₹₩₽₺]|R\$|US\$|USD|EUR|GBP|CHF|kr\.?|zł)"
 _DRESSED = re.compile(
     rf"(?P<before>[-+]?) ?{_CURRENCY}? ?(?P<sign>[-+]?)(?P<digits>[0-9.,][0-9., ]*?)"
@@ -98,13 +102,16 @@ def parse_numbers(texts: Iterable[str], decimal: str) -> np.ndarray:
 
 
 def plain_numbers(column: pd.Series) -> np.ndarray | None:
-    """The fast path: a text column in which every cell is a number as Python writes it."""
+    """The fast path: a text column whose cells are missing, or numbers as Python writes them."""
     if not isinstance(column.dtype, pd.StringDtype):
         return None
-    try:
-        return np.asarray(pc.cast(arrow_text(column), pa.float64()))
-    except pa.ArrowInvalid:
-        return None
+    cells = arrow_text(column)
+    first = (cells[0].as_py() or "") if len(cells) else ""
+    if first.lower() in MISSING_MARKS or _PLAIN.fullmatch(first):
+        with suppress(pa.ArrowInvalid):
+            cells = pc.if_else(pc.is_in(cells, options=_GAPS), NULL, cells)
+            return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return None
 
 
 def shared_unit(texts: list[str]) -> str:

@@ -56,7 +56,7 @@ def read_table(
     dialect, notes = Dialect(options or ReadOptions(), from_file=True), list[str]()
     pieces = list(_pieces(Path(source), dialect, verbatim, loosely, expected, notes))
     for piece in pieces:
-        dialect.learn(piece.drop(columns=list(verbatim), errors="ignore"))
+        dialect.learn(piece, verbatim)
     frame = pd.concat(pieces)
     for name in pieces[0].select_dtypes("category"):  # Pieces may differ in their categories.
         frame[name] = frame[name].astype("category")
@@ -83,7 +83,7 @@ def stream_table(
     again = len(head) > 1 and str(source) != "-" and (reading[0].is_file() or reading[0].is_dir())
     names: dict[str, None] = {}
     for piece in chain(head, pieces if again else ()):
-        dialect.learn(piece.drop(columns=list(verbatim), errors="ignore"))
+        dialect.learn(piece, verbatim)
         names |= dict.fromkeys(piece.columns)
     notes += dialect.notes()
     rest = islice(_pieces(*reading, []), 2, None) if again else pieces
