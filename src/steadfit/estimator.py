@@ -20,7 +20,7 @@ from steadfit._devices import using_device
 from steadfit._errors import InputError, SteadfitWarning, listing
 from steadfit._pipeline.config import Config
 from steadfit._pipeline.evaluate import count_predictions
-from steadfit._pipeline.predictor import Prediction
+from steadfit._pipeline.predictor import Prediction, no_answer
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import showing_progress
 from steadfit._report.suspects import label_issues
@@ -125,9 +125,10 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         return self._adopt(result)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class that serves the objective best, for each row."""
-        indices = self._predict(X).indices
-        return self.classes_[indices.numpy()]
+        """The class that serves the objective best, for each row; None if its image is damaged."""
+        indices = self._predict(X).indices.numpy()
+        labels = self.classes_[indices]
+        return np.where(indices < 0, np.array(None), labels) if (indices < 0).any() else labels
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each true class, shape `(rows, classes)`."""
@@ -208,6 +209,8 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         with using_threads(self.n_jobs), using_device(self.device), torch.no_grad():
             prediction = self._result.predictor.predict(frame)
         _warn(describe_problems(prediction.problems))
+        if unanswered := int((~prediction.answered).sum()):
+            _warn([no_answer(unanswered)])
         return prediction
 
 

@@ -128,6 +128,12 @@ def test_a_cached_encoder_makes_no_call_to_the_hub(features, monkeypatch):
     assert calls == []
 
 
+def test_the_encoder_goes_to_the_device_in_use(monkeypatch):
+    spec = encoders.pin_encoder("text", str(TINY))
+    monkeypatch.setattr(encoders, "current_device", lambda: torch.device("meta"))
+    assert next(frozen_encoder(spec).parameters()).is_meta
+
+
 def test_no_kernel_is_fetched_from_the_hub(features, monkeypatch):
     from transformers import PreTrainedModel
 

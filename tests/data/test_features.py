@@ -1,5 +1,6 @@
 import datetime as dt
 import pickle
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -21,6 +22,10 @@ SENTENCES = [f"the parcel number {n} came late" for n in range(30)]
 def encode(cells, *, later=None, name="value"):
     features = fit_features(pd.DataFrame({name: cells}), encoder="none")
     return features.transform(pd.DataFrame({name: cells if later is None else later}))
+
+
+def notes_on_labels(frame, labels):
+    return label_notes(frame, labels, fit_features(frame).types)
 
 
 def kinds(**columns):
@@ -111,6 +116,17 @@ def test_rare_categories_share_one_code():
     encoded = features.transform(pd.DataFrame({"c": ["c0", "c300", "c399", "new"]}))
     assert features.cardinalities == [255]
     assert encoded.codes[:, 0].tolist() == [0, 254, 254, -1]
+
+
+def test_a_category_of_thousands_of_levels_keeps_them_all():
+    shops = [f"s{n}" for n in np.random.default_rng(0).integers(3000, size=4000)]
+    (column,) = fit_features(pd.DataFrame({"shop_id": shops})).types
+    assert sorted(column.levels + column.rare) == sorted(set(shops))
+
+
+def test_categories_that_differ_only_by_case_are_pointed_out():
+    (note,) = fit_features(pd.DataFrame({"town": ["Bonn", "bonn", "Ulm"] * 3})).notes
+    assert re.search("'town'.*only by case.*'Bonn', 'bonn'\\.", note)
 
 
 def test_ids_and_constants_are_left_out_but_measurements_stay():
@@ -223,7 +239,7 @@ def test_a_row_encodes_the_same_alone_and_after_pickling(mixed):
 
 
 def test_near_identical_labels_are_pointed_out():
-    (note,) = label_notes(pd.DataFrame({"x": range(5)}), ["Cat", "cat ", "dog", None, "dog"])
+    (note,) = notes_on_labels(pd.DataFrame({"x": range(5)}), ["Cat", "cat ", "dog", None, "dog"])
     assert "'Cat', 'cat '" in note
 
 
@@ -238,13 +254,13 @@ def test_only_columns_that_give_the_label_away_are_named():
         "name": [f"n{n}" for n in range(300)],
         "row": np.arange(300),
     }
-    (note,) = label_notes(pd.DataFrame(columns), labels)
+    (note,) = notes_on_labels(pd.DataFrame(columns), labels)
     assert "each of 'outcome', 'score' almost" in note
 
 
 def test_a_continuous_target_is_named():
     prices = np.random.default_rng(0).random(100) * 1000
-    assert "continuous" in label_notes(pd.DataFrame({"x": prices}), prices)[0]
+    assert "continuous" in notes_on_labels(pd.DataFrame({"x": prices}), prices)[0]
     assert looks_continuous(prices.round())
     assert looks_continuous([f"{price:.2f}".replace(".", ",") for price in prices])
     assert not looks_continuous(np.arange(1000) % 77)

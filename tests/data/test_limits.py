@@ -1,9 +1,11 @@
 import gzip
 import io
 import json
+import os
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import openpyxl
@@ -19,7 +21,7 @@ from steadfit._data.table import read_table
 FAR_CELL = Path(__file__).with_name("fixtures") / "far-cell.ods"
 CAPPED = """
 import json, resource, sys
-import PIL.Image, pyarrow.parquet
+import openpyxl, PIL.Image, pyarrow.parquet
 from steadfit import InputError
 from steadfit._data.images import open_image
 from steadfit._data.table import read_table
@@ -42,9 +44,11 @@ def saved(save):
     return output.getvalue()
 
 
-def far_cell(output):
+def far_cell(output, place="XFD1000000"):
     book = openpyxl.Workbook()
-    book.active["A1"], book.active["XFD1000000"] = "a", 1
+    book.active.append(["a", "b"])
+    book.active.append([1, 2])
+    book.active[place] = 1
     book.save(output)
 
 
@@ -65,6 +69,9 @@ def test_oversized_input_is_refused_within_a_memory_cap(write):
         "bomb.zip": (saved(zip_bomb), "unpacks to over"),
         "wide.csv": ("a," * 5_000_000 + "\n", "columns or more"),
         "wide.jsonl": (json.dumps({"v": [0] * 30_000}), "columns or more"),
+        "keys.jsonl": ("".join(f'{{"k{k}": 1}}\n' for k in range(25_000)), "columns or more"),
+        "array.json": ('[{"a": 1},', "read whole"),
+        "stray.xlsx": (saved(partial(far_cell, place="AW1000000")), "accepted"),
         "line.csv": ("x" * 17_000_000, "Line 1 has over"),
         "cell.csv": ("a,b\n1,2\n3," + "x" * 1_100_000, "Row 3 has a cell of over"),
         "cell.jsonl": (json.dumps({"a": "x" * 1_100_000}), "Row 1 has a cell of over"),
@@ -75,6 +82,7 @@ def test_oversized_input_is_refused_within_a_memory_cap(write):
     }
     warm_up = write(pd.DataFrame({"a": ["x"]}).to_parquet(), "small.parquet")
     paths = [write(content, name) for name, (content, _) in cases.items()]
+    os.truncate(warm_up.with_name("array.json"), limits.MAX_WHOLE_BYTES + 1)
     output = subprocess.check_output([sys.executable, "-c", CAPPED, warm_up, *paths], text=True)
     for line, (_, expected) in zip(output.splitlines(), cases.values(), strict=True):
         assert expected in json.loads(line)

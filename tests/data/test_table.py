@@ -171,6 +171,73 @@ def test_quotes_that_break_the_rules_swallow_no_rows(text, cells, write):
     assert read_table(write(text)).frame["a"].tolist() == cells
 
 
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [
+        ("cp1251", ["кошка", "собака"]),
+        ("shift-jis", ["はい", "いいえ"]),
+        ("cp1250", ["żółty", "średni"]),
+        ("cp1252", ["año", "£5"]),
+        ("utf-8", ["año", "猫"]),
+    ],
+)
+def test_an_encoding_is_found_however_late_it_shows(encoding, labels, write, monkeypatch):
+    monkeypatch.setattr("steadfit._data.bytes._BLOCK", 1000)
+    cells = ["plain"] * 100 + labels * 100
+    text = "age,income,label\n" + "".join(
+        f"{k / 7:.3f},{k},{cell}\n" for k, cell in enumerate(cells)
+    )
+    frame, notes = read_table(write(text.encode(encoding)))
+    assert frame["label"].tolist() == cells
+    assert len([note for note in notes if "--encoding" in note]) == (encoding != "utf-8")
+
+
+def test_the_limit_on_csv_fields_is_left_as_it_was(write):
+    before = csv.field_size_limit()
+    pieces = stream_table(write("a,b\n1," + "x" * 200_000 + "\n"))
+    assert len(next(pieces).frame.loc[2, "b"]) == 200_000
+    assert csv.field_size_limit() == before < 200_000
+
+
+SURVEY = "ID,Drinks?,,Rank,,y\n,Tea,Milk,Hall,Roof,Response\n" + "7,Tea,,1,2,a\n8,,Milk,2,1,b\n" * 3
+SURVEY_NAMES = ["ID", "Tea", "Milk", "Hall", "Roof", "y"]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (SURVEY, SURVEY_NAMES),
+        (
+            "ID,Drinks?,,y\n,Tea,Milk,Response\n" + "7,Tea,,a\n8,,Milk,b\n" * 3,
+            ["ID", "Tea", "Milk", "y"],
+        ),
+        ("Who,,What,\nid,age,kg,y\n" + "1,30,70,a\n2,40,80,b\n" * 3, ["id", "age", "kg", "y"]),
+        ("l,l,r,r,y\nx,z,x,z,\n" + "1,3,7,2,a\n2,4,8,5,b\n" * 3, ["l x", "l z", "r x", "r z", "y"]),
+        ("Q1,Q2,y\nAge?,Pay?,Which?\n{q1},{q2},{q3}\n" + "3,7,a\n4,8,b\n" * 3, ["Q1", "Q2", "y"]),
+    ],
+)
+def test_several_header_rows_are_one_header_whatever_names_are_expected(text, names, write):
+    for expected in ([], ["y"], names[:-1]):
+        frame = read_table(write(text), expected=expected).frame
+        assert (list(frame), frame["y"].tolist()) == (names, list("ababab"))
+
+
+def test_a_column_under_two_header_rows_answers_to_either_name(write):
+    frame = read_table(write(SURVEY), expected=["Drinks?", "column 3", "Response"]).frame
+    assert list(frame) == ["ID", "Drinks?", "column 3", "Hall", "Roof", "Response"]
+
+
+def test_a_stray_cell_far_away_is_skipped(write):
+    book, output = openpyxl.Workbook(), io.BytesIO()
+    for row in SHEET:
+        book.active.append(row)
+    book.active["AW100000"] = 7
+    book.save(output)
+    frame, notes = read_table(write(output.getvalue()))
+    assert frame.dropna(axis=1).to_dict("records") == RECORDS
+    assert "row 100000" in notes[-1]
+
+
 def test_a_short_row_is_kept_and_named(write):
     frame, notes = read_table(write(CLEAN + "6,Bonn\n"))
     assert frame.loc[7].fillna("").tolist() == ["6", "Bonn", ""]
@@ -212,9 +279,12 @@ def test_nested_values_become_columns(write):
         ('{"a": 1}\n[1]\n', "Record 2"),
         ('{"a":' * 5000, "nested too deeply"),
         (gzip.compress(CLEAN.encode())[:-12], "complete"),
+        (gzip.compress(CLEAN.encode())[:10] + b"\xff" * 40, "complete"),
         (SAME["parquet"][0][:-20], "Parquet file cannot be read"),
         (SAME["workbook"][0][:-50], "complete"),
         (zipped(a="1", b="2"), "holds 2 files"),
+        ("% Iris\n\n@RELATION iris\n@attribute a numeric\n@data\n1\n", "ARFF"),
+        ('a,b\n"two\nlines",1\n"open,2\n"x",3\n4,5\n', "Row 3 has a quote"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "not a table"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
@@ -278,7 +348,8 @@ def test_whatever_is_written_as_csv_is_read_back(
     source = tmp_path_factory.getbasetemp() / "written.csv"
     with source.open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=separator, lineterminator=line_end).writerows(["xyz", *rows])
-    frame = read_table(source, verbatim=["x", "y", "z"]).frame
+    told = ReadOptions(encoding="cp1252" if encoding == "cp1252" else None)  # Too few letters.
+    frame = read_table(source, told, verbatim=["x", "y", "z"]).frame
     assert frame.to_numpy().tolist() == [[cell.strip() for cell in row] for row in rows]
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import lzma
 import re
 import sys
 import zipfile
@@ -31,11 +30,15 @@ class _Metered(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        size = self.stream.readinto(buffer)
-        self.count += size
+        try:
+            block = self.stream.read(len(buffer))
+        except Exception as error:  # Each unpacker raises its own kinds.
+            raise OSError(error) from None
+        self.count += len(block)
         if self.packed:
             limits.check_unpacked(self.count, self.packed.count)
-        return size
+        buffer[: len(block)] = block
+        return len(block)
 
 
 @contextmanager
@@ -58,7 +61,7 @@ def open_bytes(source: Path) -> Iterator[io.BufferedReader]:
             yield _unzipped(seekable(stream), stack) if stream.peek()[:4] == b"PK\3\4" else stream
     except FileNotFoundError:
         raise InputError(f"There is no file {source}. Check the path.") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
         raise InputError(
             f"Cannot read {source}: {error}. Check the path, and that the file is complete."
         ) from None

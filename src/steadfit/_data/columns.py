@@ -126,7 +126,7 @@ def _read_numbers(
             raise InputError(
                 f"{_first(cells, codes, written, unsettled)}, and nothing in the file shows "
                 "whether that is a decimal mark or a thousands mark. "
-                "Pass --decimal point or --decimal comma, or write the number without a doubt."
+                "Pass --decimal point or --decimal comma, or rewrite it, as in 1234 or 1,2340."
             )
         role = "decimal" if mark == "," else "thousands"
         fault = f"had a comma taken for the {role} mark (--decimal overrides this)"

@@ -141,9 +141,9 @@ class Dialect:
 
 def _texts(column: pd.Series) -> list[str]:
     """The cells that are text. Those of a long column are passed over if none could be a clue."""
-    if len(column) > _SAMPLE and isinstance(column.dtype, pd.StringDtype):
-        if not pc.match_substring_regex(arrow_text(column), "[-/.,] ?[0-9]").true_count:
-            return []
+    long = len(column) > _SAMPLE and isinstance(column.dtype, pd.StringDtype)
+    if long and not pc.match_substring_regex(arrow_text(column), "[-/.,] ?[0-9]").true_count:
+        return []
     return [cell for cell in np.asarray(column.array, object).tolist() if isinstance(cell, str)]
 
 

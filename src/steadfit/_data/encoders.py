@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from steadfit._data.encoder_spec import EncoderSpec, require_extra
 from steadfit._data.images import open_image
+from steadfit._devices import current_device
 from steadfit._errors import InputError
 from steadfit._progress import progress_bar
 
@@ -203,8 +204,7 @@ def _shared_encoder(spec: EncoderSpec, device: torch.device) -> Encoder:
 
 def frozen_encoder(spec: EncoderSpec) -> Encoder:
     """One shared copy for computing embeddings, on the device in use. Never train it."""
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    return _shared_encoder(spec, device)
+    return _shared_encoder(spec, current_device())
 
 
 def pin_encoder(kind: str, name: str, prompt: str | None = None) -> EncoderSpec:

@@ -99,7 +99,7 @@ class Features:
             frame: From `read_table` or `stream_table`, or any DataFrame.
             tuned: Fine-tuned encoders by kind, in place of the pretrained ones.
         """
-        frame = select_columns(flatten(frame, self.columns), self.columns)
+        frame = select_columns(frame, self.columns)
         dialect = self._dialect(frame)
         problems: Problems = Counter()
         numbers = self._numbers(frame, dialect, problems)
@@ -125,7 +125,7 @@ class Features:
 
     def cells(self, frame: pd.DataFrame, name: str) -> list[str]:
         """A text or image column as its encoder takes it: texts or paths, "" where missing."""
-        frame = select_columns(flatten(frame, [name]), [name])
+        frame = select_columns(frame, [name])
         return _cells(self.types[self.columns.index(name)], frame[name], attached_dialect(frame))
 
     def _dialect(self, frame: pd.DataFrame) -> Dialect:
@@ -162,7 +162,8 @@ def _cells(column: Column, cells: pd.Series, dialect: Dialect) -> list[str]:
 
 
 def select_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """Pick columns by name. Failing an exact match, case and spacing are overlooked."""
+    """Pick columns, or parts of nested ones, by name. If need be, overlook case and spacing."""
+    frame = flatten(frame, names)
     present = list(frame.columns)
     if present == names:
         return frame

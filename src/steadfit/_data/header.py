@@ -160,7 +160,7 @@ def _joined(upper: list[str], lower: list[str], known: set[str]) -> list[str]:
         upper + [""] * (len(lower) - len(upper)),
         lower + [""] * (len(upper) - len(lower)),
     )
-    groups: list[str] = list(accumulate(upper, lambda before, cell: cell or before))
+    groups = list(accumulate(upper, _latest))
     spans, repeats = Counter(compress(groups, lower)), Counter(lower)
     complete = _fills_gaps(upper, lower) and all(
         repeats[b] == 1 if b else not a for a, b in zip(upper, lower, strict=True)
@@ -175,6 +175,10 @@ def _joined(upper: list[str], lower: list[str], known: set[str]) -> list[str]:
         next((other for other in others if essence(other) in wanted), name)
         for name, *others in zip(names, _unique(upper, []), _unique(lower, []), strict=True)
     ]
+
+
+def _latest(before: str, cell: str) -> str:
+    return cell or before
 
 
 def _unique(cells: list[str], notes: list[str]) -> list[str]:

@@ -91,7 +91,8 @@ def _written_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | s
     unit = shared_unit(texts)
     numeric = ~np.isnan(parse_numbers(without_unit(texts, unit), "."))
     dated = [~np.isnan(parse_dates(texts, order)) for order in DATE_ORDERS if not numeric.all()]
-    if any(dates.any() and mostly(dates | ~np.isnan(parse_serials(texts))) for dates in dated):
+    dated = [dates for dates in dated if (dates & ~numeric).any()]
+    if any(mostly(dates | ~np.isnan(parse_serials(texts))) for dates in dated):
         return _date_column(name, cells, dialect)
     if mostly(numeric) and not _are_codes(texts, numeric, int((codes >= 0).sum())):
         comma = dialect.decimal(name) == ","

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,8 @@ _CLOCK = re.compile(
     r"(?:(-?[0-9]{1,9}) days?,? \+?)?([0-9]{1,6}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?"
     r"(?: ?([AaPp])[Mm])?"
 )
+# In the format of a time of day, Excel holds a day or more as a date in 1900, a leap year to it.
+_LONG_CLOCK = re.compile(r"1900-(0[1-9]|1[0-2])-([0-3][0-9])(?: ([0-9:.]+))?")
 _LOOKALIKES = str.maketrans("\u2212\u2013\xa0\u2009\u202f\u2019'", "--     ") | {
     0xFEE0 + code: code
     for code in range(0x21, 0x7F)  # Full-width forms.
@@ -82,6 +85,9 @@ def parse_number(text: str, decimal: str) -> float:
         if clock[5]:
             hours = hours % 12 + (12 if clock[5] in "Pp" else 0)
         return 86400 * days + 3600 * hours + 60 * minutes + seconds
+    if long := _LONG_CLOCK.fullmatch(text):
+        days = date(1900, int(long[1]), 1).timetuple().tm_yday + int(long[2]) - (long[1] < "03")
+        return 86400 * days + parse_number(long[3] or "0", ".")
     return math.inf if text.lower().lstrip("+-") in ("inf", "infinity") else math.nan
 
 

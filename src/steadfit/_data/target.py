@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadfit._data.cells import as_text, distinct, spread
-from steadfit._data.columns import encode_numbers, typed_numbers
+from steadfit._data.cells import TEXT, as_text, distinct
+from steadfit._data.columns import Column, encode_numbers
 from steadfit._data.dialect import Dialect, dialect_of
-from steadfit._data.inference import infer_column
-from steadfit._data.numbers import parse_numbers, plain_numbers
-from steadfit._errors import InputError, listing
+from steadfit._data.numbers import parse_numbers
+from steadfit._errors import listing
 
 _ROWS = 2000
 _LEAST_ROWS = 30
@@ -21,7 +20,7 @@ _LEAST_ROWS = 30
 def _label_texts(labels: Any) -> pd.Series:
     """The labels as text, with their spaces kept."""
     labels = pd.Series(labels).reset_index(drop=True)
-    return labels.astype("str") if labels.dtype.kind == "O" else as_text(labels)
+    return labels.astype(TEXT) if labels.dtype.kind == "O" else as_text(labels)
 
 
 def looks_continuous(labels: Any) -> bool:
@@ -32,7 +31,7 @@ def looks_continuous(labels: Any) -> bool:
         (False, True)
     """
     texts = _label_texts(labels).dropna()
-    values = parse_numbers(pd.Series(texts.unique(), dtype="str"), ".")
+    values = parse_numbers(texts.unique().tolist(), ".")
     numbers = values[np.isfinite(values)]
     if len(numbers) < max(3, 0.9 * len(values)):
         return False
@@ -41,12 +40,13 @@ def looks_continuous(labels: Any) -> bool:
     return len(numbers) > min(30, len(texts) / 2)
 
 
-def label_notes(frame: pd.DataFrame, labels: Any) -> list[str]:
+def label_notes(frame: pd.DataFrame, labels: Any, types: list[Column]) -> list[str]:
     """Point out near-identical labels, a continuous target, and columns that give it away.
 
     Args:
         frame: The feature columns.
         labels: One for each row, in the same order; missing for unlabelled rows.
+        types: What the columns hold.
     """
     texts = _label_texts(labels)
     spellings: dict[str, list[str]] = {}
@@ -70,12 +70,13 @@ def label_notes(frame: pd.DataFrame, labels: Any) -> list[str]:
     classes = texts.iloc[rows].factorize()[0]
     if len(rows) < _LEAST_ROWS or classes.max() == 0:
         return notes
-    dialect = dialect_of(frame)
+    dialect, some = dialect_of(frame), frame if len(rows) == len(frame) else frame.iloc[rows]
+    # Not a common seed: made-up labels may have been drawn from the very same numbers.
+    ties = np.random.default_rng(0x57EADF17).random(len(rows))
     leaks = [
-        name
-        for name, cells in frame.iloc[rows].items()
-        if _gives_away(_values(name, cells, dialect), classes)
-        and not isinstance(infer_column(name, frame[name], dialect), str)
+        column.name
+        for column in types
+        if _gives_away(_values(column, some[column.name], dialect), classes, ties)
     ]
     if leaks:
         notes.append(
@@ -85,28 +86,19 @@ def label_notes(frame: pd.DataFrame, labels: Any) -> list[str]:
     return notes
 
 
-def _values(name: str, cells: pd.Series, dialect: Dialect) -> np.ndarray:
+def _values(column: Column, cells: pd.Series, dialect: Dialect) -> np.ndarray:
     """A column as floats if it has an order, and else as integer codes."""
-    for read in (typed_numbers, plain_numbers):
-        if (values := read(cells)) is not None:
-            return values
-    try:
-        column = infer_column(name, cells, dialect)
-        if not isinstance(column, str) and column.number_names:
-            return encode_numbers(column, cells, dialect, Counter())[:, 0]
-    except InputError:  # The sample is ambiguous; its cells can still be compared.
-        pass
-    codes, texts = distinct(cells)
-    return spread(np.arange(len(texts)), codes, -1)
+    if column.number_names:
+        return encode_numbers(column, cells, dialect, Counter())[:, 0]
+    return distinct(cells)[0]
 
 
-def _gives_away(values: np.ndarray, classes: np.ndarray) -> bool:
+def _gives_away(values: np.ndarray, classes: np.ndarray, ties: np.ndarray) -> bool:
     """Whether a row's neighbour in this column alone nearly always has its label.
 
     Ties are shuffled, so that a file sorted by class does not make every column look telling.
     """
-    # Not a common seed: made-up labels may have been drawn from the very same numbers.
-    order = np.lexsort((np.random.default_rng(0x57EADF17).random(len(values)), values))
+    order = np.lexsort((ties, values))
     values, classes = values[order], classes[order]
     wrong = classes[1:] != classes[:-1]
     if values.dtype.kind == "i":  # Categories have no neighbours but their equals.

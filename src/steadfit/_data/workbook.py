@@ -1,6 +1,5 @@
 """Excel and OpenDocument workbooks."""
 
-import datetime as dt
 import re
 import warnings
 import zipfile
@@ -53,16 +52,7 @@ def read_workbook(
         for name, cells in zip(frame, zip(*map(rows.get, frame.index), strict=True), strict=False):
             if not {int, float}.isdisjoint(map(type, cells)):
                 columns[name] = pd.Series([None if c == "" else c for c in cells], frame.index)
-            elif not {dt.time, dt.timedelta}.isdisjoint(map(type, cells)):
-                columns[name] = pd.Series(map(_duration, cells), frame.index, dtype=object)
         yield pd.DataFrame(columns)
-
-
-def _duration(cell: Any) -> Any:
-    """Among times of day, Excel holds a day or more as a date early in 1900."""
-    if isinstance(cell, dt.date) and cell.year == 1900:
-        return pd.Timestamp(cell) - pd.Timestamp(1899, 12, 31 if cell.month < 3 else 30)
-    return cell
 
 
 def _sheet_names(book: CalamineWorkbook, wanted: str | None) -> list[str]:

@@ -59,4 +59,5 @@ class NetworkModel:
         """The float64 probabilities of the true class, and the cells that could not be used."""
         encoded = encode(features, frame, self.encoders)
         logits = self.network.logits(self.standardiser(encoded), torch.arange(len(encoded)))
+        logits = logits.index_fill(0, torch.from_numpy(encoded.unreadable), torch.nan)
         return logits.softmax(1), encoded.problems

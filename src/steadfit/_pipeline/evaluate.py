@@ -15,7 +15,7 @@ from steadfit._errors import InputError
 from steadfit._network.attack import is_exact, worst_predictions
 from steadfit._network.model import NetworkModel
 from steadfit._pipeline.assess import Assessment, Robust, assess
-from steadfit._pipeline.predictor import Predictor
+from steadfit._pipeline.predictor import Predictor, no_answer
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import progress_bar
 from steadfit.noise.internal import Tally, count
@@ -34,6 +34,8 @@ def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Ev
     prediction = predictor.predict(frame)
     counts = count_predictions(predictor.classes, labels, prediction.indices)
     notes = describe_problems(prediction.problems)
+    if unanswered := int((~prediction.answered).sum()):
+        notes.append(f"{no_answer(unanswered)} They were left out.")
     if unlabelled := labels.isna().sum():
         notes.append(f"Rows with no label were left out: {unlabelled:,}.")
     assessment = assess(predictor.goal, Tally(counts), "given")
@@ -63,12 +65,14 @@ def evaluate_threat(
     bound = result.bind_threat(threat)
     assert bound is not None
     indices = class_indices(as_column(labels, len(frame), "y"), predictor.classes, "The target")
-    frame, targets = frame[indices >= 0], torch.tensor(indices[indices >= 0])
+    clean = predictor.predict(frame)
+    kept = (indices >= 0) & clean.answered.numpy()
+    frame, targets = frame[kept], torch.tensor(indices[kept])
     encoded = predictor.features.transform(frame)
     bound.check_bounds(encoded.numbers)
     table, reach = model.standardiser(encoded).table, bound.on_table(model.standardiser)
 
-    worst = {0.0: predictor.predict(frame).indices}
+    worst = {0.0: clean.indices[kept]}
     with progress_bar("Attacking", len(multiples)) as advance:
         for smaller, multiple in pairwise((0.0, *multiples)):
             worst[multiple] = worst[smaller].clone()
@@ -94,5 +98,7 @@ def count_predictions(
     )
     if (indices < 0).all():
         raise InputError("No row has a label to compare with. Use `predict` for unlabelled rows.")
-    weights = torch.tensor(row_weights(weights, len(indices))) * (indices >= 0)
-    return count(indices.clamp(min=0), predictions, len(classes), weights)
+    if not (counted := (indices >= 0) & (predictions >= 0)).any():
+        raise InputError("No labelled row has an image that can be read. Check the paths.")
+    weights = torch.tensor(row_weights(weights, len(indices))) * counted
+    return count(indices.clamp(min=0), predictions.clamp(min=0), len(classes), weights)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from steadfit._data.dataset import Dataset
 from steadfit._data.images import thumbnail
+from steadfit._data.nested import flatten
 
 SUSPECTS_SHOWN = 20
 _MOST_CELLS = 6
@@ -28,7 +29,7 @@ def excerpts(dataset: Dataset, p_wrong: Tensor) -> dict[int, Excerpt]:
     features = dataset.features
     order = p_wrong.masked_fill(dataset.labels.is_checked, -1).argsort(descending=True, stable=True)
     top = order[:SUSPECTS_SHOWN].numpy()
-    frame = dataset.frame.iloc[top]
+    frame = flatten(dataset.frame.iloc[top], features.columns)
     columns = (features.text_columns or features.columns or list(frame))[:_MOST_CELLS]
     images: list[bytes | None] = [None] * len(top)
     if features.image_columns:

@@ -48,15 +48,29 @@ class BlendModel:
                 if self.combiner.uses(place, len(learners)):
                     logits[place] = learner.chunked_logits(inputs)
             total += self.combiner.log_true(floored_log_probs(logits)).exp()
+        total[encoded.unreadable] = torch.nan
         return total / len(folds), encoded.problems
 
 
 class Prediction(NamedTuple):
-    """The answer for some rows: class indices by the rule, and the probabilities behind them."""
+    """The answer for some rows: class indices by the rule, and the probabilities behind them.
+
+    A row whose image cannot be read has no answer: its index is -1, and its probabilities NaN.
+    """
 
     indices: Tensor
     probabilities: Tensor
     problems: Problems
+
+    @property
+    def answered(self) -> Tensor:
+        """Marks the rows that have an answer."""
+        return self.indices >= 0
+
+
+def no_answer(n_rows: int) -> str:
+    """Say that some rows have no answer."""
+    return f"{n_rows:,} row(s) got no answer, because their image could not be read."
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,4 +92,5 @@ class Predictor:
             parts.append(chunk)
             problems.update(faults)
         probabilities = torch.cat(parts)
-        return Prediction(self.decision_rule.predict(probabilities), probabilities, problems)
+        indices = self.decision_rule.predict(probabilities.nan_to_num(1 / len(self.classes)))
+        return Prediction(indices.where(~probabilities[:, 0].isnan(), -1), probabilities, problems)

@@ -5,24 +5,8 @@ import pandas as pd
 
 from steadfit._pipeline.result import FitResult, RowResults
 
-_FORMULA = r"^(?!\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*$)(?='*(?:\s*[-=+@]|[\t\r]))"
 _LEAST_LISTED = 50
 _LEAST_SHARE = 0.05
-
-
-def as_text_cells(cells: pd.Series) -> pd.Series:
-    """Put an apostrophe before text that a spreadsheet would run as a formula.
-
-    Examples:
-        >>> as_text_cells(pd.Series(["=1+1", "-1", "a=b"])).tolist()
-        ["'=1+1", '-1', 'a=b']
-    """
-    return cells.astype(object).str.replace(_FORMULA, "'", regex=True)
-
-
-def from_text_cells(cells: pd.Series) -> pd.Series:
-    """Undo `as_text_cells`. A cell whose apostrophe the spreadsheet removed is left as it is."""
-    return cells.astype(object).str.replace(r"^'(?='*(?:\s*[-=+@]|[\t\r]))", "", regex=True)
 
 
 def label_issues(result: FitResult) -> pd.DataFrame:
@@ -78,8 +62,3 @@ def suspect_table(result: FitResult, *, top: int | None = None, sample: int = 0)
     if sample:
         table["reason"] = np.repeat(list(parts), [len(part) for part in parts.values()])
     return table
-
-
-def to_csv(table: pd.DataFrame) -> str:
-    """Write a table of text so that no cell of it runs as a formula."""
-    return table.apply(as_text_cells).to_csv(index=False, lineterminator="\r\n")

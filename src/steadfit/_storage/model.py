@@ -7,7 +7,8 @@ from safetensors import torch as safetensors
 
 from steadfit._files import atomic_file
 from steadfit._pipeline.result import FitResult
-from steadfit._report.suspects import suspect_table, to_csv
+from steadfit._report.inert import inert_csv
+from steadfit._report.suspects import suspect_table
 from steadfit._storage import format1, format2
 from steadfit._storage.folder import read_file, read_folder, reading, tensors_to_bytes, write_folder
 
@@ -21,7 +22,7 @@ def save_model(result: FitResult, path: Path) -> list[str]:
     state, extras = format2.write(result), {REPORT_FILE: render(result)}
     if result.rows is not None:
         # The byte-order mark makes Excel read the file as UTF-8.
-        extras[SUSPECTS_FILE] = to_csv(suspect_table(result)).encode("utf-8-sig")
+        extras[SUSPECTS_FILE] = inert_csv(suspect_table(result)).encode("utf-8-sig")
         extras[ROWS_FILE] = tensors_to_bytes(format2.write_rows(result.rows))
     write_folder(path, state, extras)
     return list(extras)

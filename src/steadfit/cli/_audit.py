@@ -5,8 +5,9 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from steadfit._report.inert import inert_csv
 from steadfit.cli._options import Aim, Columns, Data, Reading, Training
-from steadfit.cli._terminal import check_output, output, tell
+from steadfit.cli._terminal import check_output, is_shown, output, tell
 
 _NOT_NEGATIVE = Parameter(validator=validators.Number(gte=0))
 
@@ -34,14 +35,14 @@ def audit(
     """
     check_output(out, inputs=[data])
 
-    from steadfit._report.suspects import suspect_table, to_csv
+    from steadfit._report.suspects import suspect_table
     from steadfit._report.words import noise_sentence
     from steadfit.cli._files import fit_file
 
     result = fit_file(data, columns, Aim(), training or Training(), reading)
     table = suspect_table(result, top=top, sample=sample)
     with output(out, encoding="utf-8-sig") as file:
-        file.write(to_csv(table))
+        file.write(inert_csv(table, shown=is_shown(file)))
     tell(
         noise_sentence(result),
         f"Listed {len(table):,} rows{f' in {out}' if out else ''}. Write the right label in the "

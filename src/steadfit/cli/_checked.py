@@ -7,7 +7,7 @@ import pandas as pd
 from steadfit._data.options import ReadOptions
 from steadfit._data.table import read_table
 from steadfit._errors import InputError, listing
-from steadfit._report.suspects import from_text_cells
+from steadfit._report.inert import from_text_cells
 from steadfit.cli._terminal import tell
 from steadfit.objectives.internal import as_number
 

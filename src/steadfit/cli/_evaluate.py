@@ -39,7 +39,9 @@ def evaluate(
     target = target or (origin.target if origin else None)
     if target is None:
         raise InputError("This model does not know the name of its target. Pass --target COLUMN.")
-    frame = read_labelled(data, reading, {"--target": target}, loosely=True)
+    frame = read_labelled(
+        data, reading, {"--target": target}, loosely=True, expected=fitted.predictor.input_columns
+    )
     result = measure(fitted.predictor, frame, frame[target])
     tell(*result.notes)
     if origin and data.name == origin.data and result.counts == fitted.summary.counts:

@@ -1,5 +1,6 @@
 """From a file and the roles of its columns to a fitted model."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,18 @@ from steadfit.cli._terminal import tell
 
 
 def read_labelled(
-    data: Path, reading: ReadOptions | None, roles: dict[str, str | None], *, loosely: bool = False
+    data: Path,
+    reading: ReadOptions | None,
+    roles: dict[str, str | None],
+    *,
+    loosely: bool = False,
+    expected: Collection[str] = (),
 ) -> pd.DataFrame:
     """Read a table in which each flag of `roles` names a column that stays text."""
     named = {flag: name for flag, name in roles.items() if name is not None}
-    frame, notes = read_table(data, reading, verbatim=named.values(), loosely=loosely)
+    frame, notes = read_table(
+        data, reading, verbatim=named.values(), loosely=loosely, expected=expected
+    )
     tell(*notes)
     for flag, name in named.items():
         _require_column(frame, name, flag, data)
@@ -38,7 +46,7 @@ def fit_file(
     options: dict[str, Any] = vars(training) | {"noise": _noise(training.noise)}
     if columns.probabilities:
         options["learners"] = ["default", *(SCHEME + prefix for prefix in columns.probabilities)]
-    config = Config(objective=chosen_objective(aim), require=aim.require, **options)
+    config = Config(objective=chosen_objective(aim, reading=reading), require=aim.require, **options)
     checked_file = Path(columns.checked) if columns.checked else None
     checked_file = checked_file if checked_file and checked_file.is_file() else None
     roles = {

@@ -57,6 +57,11 @@ def output(path: Path | None, encoding: str = "utf-8") -> Iterator[TextIO]:
         yield file
 
 
+def is_shown(file: TextIO) -> bool:
+    """Whether what is written may reach a terminal, as it does through `| head`."""
+    return file is sys.stdout or file.isatty()
+
+
 def _console() -> Console:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

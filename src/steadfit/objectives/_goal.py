@@ -52,9 +52,12 @@ def _alike(name: str, known: str) -> bool:
 
 
 def find_class(name: str, classes: Sequence[str], source: str) -> int:
-    """Find a class by name, else without outer spaces, else by value: "1" finds 1.0."""
+    """Find a class by name, else without outer spaces, else by value, else in any case."""
     near = (known for known in classes if _alike(name, known))
     if (match := name if name in classes else next(near, None)) is None:
+        folded = [known for known in classes if known.casefold() == name.casefold()]
+        match = folded[0] if len(folded) == 1 else None
+    if match is None:
         raise InputError(f"{source} names {name!r}, which is not a class. {suggest(name, classes)}")
     return classes.index(match)
 
