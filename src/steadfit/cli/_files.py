@@ -46,7 +46,9 @@ def fit_file(
     options: dict[str, Any] = vars(training) | {"noise": _noise(training.noise)}
     if columns.probabilities:
         options["learners"] = ["default", *(SCHEME + prefix for prefix in columns.probabilities)]
-    config = Config(objective=chosen_objective(aim, reading=reading), require=aim.require, **options)
+    config = Config(
+        objective=chosen_objective(aim, reading=reading), require=aim.require, **options
+    )
     checked_file = Path(columns.checked) if columns.checked else None
     checked_file = checked_file if checked_file and checked_file.is_file() else None
     roles = {
