@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from steadfit import InputError
 from steadfit._data import limits
+from steadfit._data.cells import TEXT
 from steadfit._data.features import fit_features
 from steadfit._data.table import read_table, stream_table
 
@@ -88,6 +89,16 @@ def test_a_key_that_comes_late_is_missing_from_the_first_rows(write, monkeypatch
     assert {tuple(piece.frame) for piece in pieces} == {("a", "b")}
 
 
+def test_a_wide_table_is_read_in_bulk_as_its_columns_are_one_by_one():
+    odd = ["NA", None, "1e999", "007", "1,5", "+.5", "1_0", "tall", "1.e2", "nan"]
+    frame = pd.DataFrame(
+        {f"c{k}": ["1", "2.5", "-3", "4", odd[k % 10]] for k in range(120)}
+    ).astype(TEXT)
+    wide, narrow = fit_features(frame), fit_features(frame.iloc[:, :10])
+    assert wide.types[:10] == narrow.types
+    np.testing.assert_array_equal(encoded(wide, frame), np.tile(encoded(narrow, frame), 12))
+
+
 TYPED = {
     "v": pa.array([[0.5, 1.0], None, [2.0, None]]),
     "fixed": pa.array([[1, 2], [3, 5], [4, 9]], pa.list_(pa.float32(), 2)),
@@ -160,7 +171,7 @@ def test_sparks_far_dates_do_not_overflow(tmp_path):
 
 
 def test_excels_long_durations_and_unformatted_dates_are_read(tmp_path):
-    book, days = openpyxl.Workbook(), np.arange(1, 31) ** 2 / 8
+    book, days = openpyxl.Workbook(), np.arange(1, 31) ** 2 * 3 / 32
     book.active.append(["elapsed", "clock", "day"])
     for row, value in enumerate(days, 2):
         book.active.cell(row, 1, value).number_format = "[h]:mm:ss"

@@ -4,9 +4,9 @@ import codecs
 import io
 import re
 import sys
+import tempfile
 import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,87 +17,67 @@ from xopen import xopen
 from steadfit._data import limits
 from steadfit._errors import InputError, listing
 
+PARQUET, WORKBOOKS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BLOCK = 2**20
-
-
-class _Metered(io.RawIOBase):
-    """Counts the bytes read, and holds them to the limit if they are unpacked from others."""
-
-    def __init__(self, stream: Any, packed: "_Metered | None" = None) -> None:
-        self.stream, self.packed, self.count = stream, packed, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            block = self.stream.read(len(buffer))
-        except Exception as error:  # Each unpacker raises its own kinds.
-            raise OSError(error) from None
-        self.count += len(block)
-        if self.packed:
-            limits.check_unpacked(self.count, self.packed.count)
-        buffer[: len(block)] = block
-        return len(block)
 
 
 @contextmanager
 def open_bytes(source: Path) -> Iterator[io.BufferedReader]:
-    """Open a file, or standard input for "-", unpacking it if need be."""
+    """Open a file, or standard input for "-". Only plain text may be unable to seek."""
     piped = str(source) == "-"
     if piped and (sys.stdin is None or sys.stdin.isatty()):
         raise InputError("Nothing is piped to standard input. Name a file instead.")
-    try:
-        with ExitStack() as stack:
+    with ExitStack() as stack:
+        try:
             file: Any = sys.stdin.buffer if piped else stack.enter_context(source.open("rb"))
-            packed = _Metered(file)
-            stream: Any = io.BufferedReader(packed)
-            if (unpacked := stack.enter_context(xopen(stream, "rb", threads=0))) is not stream:
-                # Unpacking is far cheaper than parsing, so the first read tries the limit.
-                stream = io.BufferedReader(_Metered(unpacked, packed), limits.FREE_BYTES + 1)
-            elif not piped and file.seekable():
-                stream = file
-                file.seek(0)
-            yield _unzipped(seekable(stream), stack) if stream.peek()[:4] == b"PK\3\4" else stream
-    except FileNotFoundError:
-        raise InputError(f"There is no file {source}. Check the path.") from None
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"Cannot read {source}: {error}. Check the path, and that the file is complete."
-        ) from None
+            file = _unpacked(file if hasattr(file, "peek") else io.BufferedReader(file), stack)
+        except FileNotFoundError:
+            raise InputError(f"There is no file {source}. Check the path.") from None
+        except InputError:
+            raise
+        except Exception as error:  # Each unpacker raises its own kinds.
+            raise InputError(
+                f"Cannot read {source}: {error}. Check the path, and that the file is complete."
+            ) from None
+        yield file
 
 
-def seekable(stream: io.BufferedReader) -> io.BufferedReader:
-    """The stream itself if it can seek, or else a copy in memory."""
-    if stream.seekable():
-        return stream
-    copy: Any = io.BytesIO()
-    while block := stream.read(_BLOCK):
-        copy.write(block)
-        limits.check_whole(copy.tell())
-    copy.seek(0)
-    return io.BufferedReader(copy)
-
-
-def _unzipped(stream: io.BufferedReader, stack: ExitStack) -> io.BufferedReader:
-    """The only file in a zip archive. A workbook, which is a zip too, stays as it is."""
-    archive = stack.enter_context(zipfile.ZipFile(stream))
+def _unpacked(file: Any, stack: ExitStack) -> io.BufferedReader:
+    """Undo gzip, bzip2, xz or zstd, and then a zip archive that is not a workbook."""
+    start = io.BytesIO(file.peek()[:8])  # By content, since a file's name may mislead.
+    packed = xopen(start, "rb", threads=0) is not start
+    if not file.seekable() and (packed or file.peek()[:4] in (PARQUET, *WORKBOOKS)):
+        file = _spooled(file, stack, None if packed else limits.check_whole)
+    if packed:
+        stream, read = stack.enter_context(xopen(file, "rb", threads=0)), file.tell
+        file = _spooled(stream, stack, lambda size: limits.check_unpacked(size, read()))
+    if file.peek()[:4] != WORKBOOKS[0]:
+        return file
+    archive = stack.enter_context(zipfile.ZipFile(file))
     names = [name for name in archive.namelist() if name[-1:] != "/" and "__MACOSX" not in name]
     size = sum(member.file_size for member in archive.infolist())
-    limits.check_unpacked(size, stream.seek(0, io.SEEK_END))
+    limits.check_unpacked(size, file.seek(0, io.SEEK_END))
     if {"[Content_Types].xml", "content.xml"} & set(names):
         limits.check_whole(size)
-        stream.seek(0)
-        return stream
+        file.seek(0)
+        return file
     if len(names) != 1:
         raise InputError(
             f"The archive holds {len(names)} files ({listing(names, most=4)}). "
             "Unpack it, and name the table or the folder of images."
         )
-    try:
-        return io.BufferedReader(_Metered(stack.enter_context(archive.open(names[0]))))
-    except (RuntimeError, NotImplementedError):
-        raise InputError("The archive has a password or an unusual format. Unpack it.") from None
+    return _spooled(stack.enter_context(archive.open(names[0])), stack)
+
+
+def _spooled(stream: Any, stack: ExitStack, check: Callable[[int], None] | None = None) -> Any:
+    """Copy a stream to a temporary file, calling `check` with the size so far."""
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    while block := stream.read(_BLOCK):
+        copy.write(block)
+        if check:
+            check(copy.tell())
+    copy.seek(0)
+    return copy
 
 
 def _guess_encoding(block: bytes, notes: list[str]) -> str:

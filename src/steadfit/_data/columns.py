@@ -29,6 +29,7 @@ from steadfit._data.numbers import (
     is_ambiguous,
     parse_number,
     parse_numbers,
+    plain_columns,
     plain_numbers,
     without_unit,
 )
@@ -90,6 +91,20 @@ def encode_numbers(
     return values[:, None]
 
 
+def quick_numbers(
+    types: list[Column], frame: pd.DataFrame, dialect: Dialect
+) -> dict[str, np.ndarray]:
+    """What `encode_numbers` gives, for the columns that can be read in bulk."""
+    numeric = (column for column in types if column.kind == "number")
+    return plain_columns(
+        frame, [c.name for c in numeric if dialect.reads_points(_mark(c, dialect))]
+    )
+
+
+def _mark(column: Column, dialect: Dialect) -> str | None:
+    return dialect.decimal(column.name, "," if column.decimal_comma else ".")
+
+
 def typed_numbers(cells: pd.Series) -> np.ndarray | None:
     """The values of a column whose dtype is a number, a boolean or a duration."""
     if cells.dtype.kind == "m":
@@ -113,7 +128,7 @@ def _read_numbers(
         values[typed] = cells[typed].to_numpy(float)
         values[~typed] = _read_numbers(column, as_text(cells[~typed]), dialect, problems)
         return values
-    mark = dialect.decimal(column.name, "," if column.decimal_comma else ".")
+    mark = _mark(column, dialect)
     if dialect.reads_points(mark) and (values := plain_numbers(cells)) is not None:
         return values
     codes, written = distinct(cells)

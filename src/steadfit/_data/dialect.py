@@ -43,6 +43,7 @@ class Dialect:
         as_in_training: Whether a model's conventions hold wherever a column proves none.
         decimals: The decimal mark of each column whose cells prove one.
         date_orders: The date order of each column whose cells prove one.
+        proved: The values of those two.
         doubts: For other columns, a cell such as `1,234`.
     """
 
@@ -53,6 +54,7 @@ class Dialect:
     as_in_training: bool = False
     decimals: dict[str, str] = field(default_factory=dict)
     date_orders: dict[str, str] = field(default_factory=dict)
+    proved: frozenset[str] = frozenset()
     doubts: dict[str, str] = field(default_factory=dict)
 
     def __deepcopy__(self, memo: Any) -> "Dialect":
@@ -77,14 +79,18 @@ class Dialect:
             _MARKS[self.options.decimal]
             or self.decimals.get(name)
             or (trained if self.as_in_training else None)
-            or _shared(self.decimals)
+            or self._shared(".", ",")
             or ("." if self.separator == "," else "," if trained == "," else None)
         )
 
     def date_order(self, name: str, trained: str | None = None) -> str | None:
         """A column's date order, found likewise."""
         own = self.options.date_order or self.date_orders.get(name)
-        return own or (self.as_in_training and trained) or _shared(self.date_orders) or trained
+        return own or (self.as_in_training and trained) or self._shared("dmy", "mdy") or trained
+
+    def _shared(self, *conventions: str) -> str | None:
+        proved = set(conventions) & self.proved
+        return proved.pop() if len(proved) == 1 else None
 
     def reads_points(self, mark: str | None) -> bool:
         """Whether `1.234` is surely a little over one, in a column with this decimal mark."""
@@ -100,16 +106,23 @@ class Dialect:
 
     def learn(self, frame: pd.DataFrame, skipped: Collection[str] = ()) -> None:
         """Take in what more rows prove about the columns that are still open."""
-        for name, dtype in frame.dtypes.items():
-            if dtype.kind != "O" or name in self.decimals or name in self.date_orders:
-                continue
-            texts = [] if name in skipped else _texts(frame[name])
+        closed = {*skipped, *self.decimals, *self.date_orders}
+        textual = [
+            k for k, (n, t) in enumerate(frame.dtypes.items()) if t.kind == "O" and n not in closed
+        ]
+        short = frame.to_numpy(object) if textual and len(frame) <= _SAMPLE else None
+        for position, name in zip(textual, frame.columns[textual], strict=True):
+            cells = (
+                _clues(frame.iloc[:, position]) if short is None else short[:, position].tolist()
+            )
+            texts = [cell for cell in cells if isinstance(cell, str)]
             joined = "\n" + "\n".join(texts)
             days = [] if self.options.date_order else _DAY_AND_MONTH.findall(joined)
             if days and (order := order_shown(list(set(days)))):
                 self.date_orders[name] = order
             elif not self.options.decimal and _MARKED.search(joined):
                 self._learn_decimal(name, texts, joined)
+        self.proved = frozenset([*self.decimals.values(), *self.date_orders.values()])
 
     def _learn_decimal(self, name: str, texts: list[str], joined: str) -> None:
         if "," not in joined and _FRACTION.search(joined):
@@ -139,17 +152,12 @@ class Dialect:
         ]
 
 
-def _texts(column: pd.Series) -> list[str]:
-    """The cells that are text. Those of a long column are passed over if none could be a clue."""
-    long = len(column) > _SAMPLE and isinstance(column.dtype, pd.StringDtype)
-    if long and not pc.match_substring_regex(arrow_text(column), "[-/.,] ?[0-9]").true_count:
+def _clues(column: pd.Series) -> list[Any]:
+    """A long column's cells, or none if a quick look finds no mark before a digit."""
+    text = isinstance(column.dtype, pd.StringDtype)
+    if text and not pc.match_substring_regex(arrow_text(column), "[-/.,] ?[0-9]").true_count:
         return []
-    return [cell for cell in np.asarray(column.array, object).tolist() if isinstance(cell, str)]
-
-
-def _shared(findings: dict[str, str]) -> str | None:
-    shared = set(findings.values())
-    return shared.pop() if len(shared) == 1 else None
+    return np.asarray(column.array, object).tolist()
 
 
 def attached_dialect(frame: pd.DataFrame) -> Dialect:

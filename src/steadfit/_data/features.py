@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit._data.cells import columns_called, distinct, spread
-from steadfit._data.columns import Column, encode_category, encode_numbers, level
+from steadfit._data.columns import Column, encode_category, encode_numbers, level, quick_numbers
 from steadfit._data.dialect import Dialect, attached_dialect, dialect_of
 from steadfit._data.encoded import Encoded, Problems
 from steadfit._data.encoder_spec import (
@@ -22,7 +22,7 @@ from steadfit._data.encoder_spec import (
     split_prompt,
 )
 from steadfit._data.images import thumbnail
-from steadfit._data.inference import IDENTIFIER, infer_column
+from steadfit._data.inference import IDENTIFIER, infer_columns
 from steadfit._data.limits import check_columns
 from steadfit._data.nested import flatten
 from steadfit._data.ngrams import NGRAM_WIDTH, hash_ngrams
@@ -147,9 +147,12 @@ class Features:
             if not np.isinf(view).any():
                 return view
         numbers = np.empty((len(frame), len(self.number_names)), order="F")
-        start = 0
+        start, quick = 0, quick_numbers(columns, frame, dialect)
         for column in columns:
-            block = encode_numbers(column, frame[column.name], dialect, problems)
+            if column.name in quick:
+                block = quick[column.name][:, None]
+            else:
+                block = encode_numbers(column, frame[column.name], dialect, problems)
             numbers[:, start : start + block.shape[1]] = block
             start += block.shape[1]
         return numbers
@@ -204,8 +207,7 @@ def fit_features(frame: pd.DataFrame, *, encoder: str | None = None) -> Features
     dialect = dialect_of(frame)
     types: list[Column] = []
     left_out: dict[str, list[str]] = {}
-    for name, cells in frame.items():
-        found = infer_column(name, cells, dialect)
+    for name, found in infer_columns(frame, dialect):
         if isinstance(found, Column):
             types.append(found)
         else:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 
@@ -18,6 +19,7 @@ from steadfit._data.numbers import (
     BOOLEANS,
     GAP_WORDS,
     parse_numbers,
+    plain_columns,
     plain_numbers,
     shared_unit,
     without_unit,
@@ -43,8 +45,21 @@ _ID_NAME = re.compile(
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]+")
 
 
-def infer_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
-    """Give a column's type, or the reason to leave it out."""
+def infer_columns(frame: pd.DataFrame, dialect: Dialect) -> Iterator[tuple[str, Column | str]]:
+    """Give each column's name with its type, or with the reason to leave it out."""
+    quick = plain_columns(frame, [n for n in frame if dialect.reads_points(dialect.decimal(n))])
+    for name in frame:
+        if name in quick:
+            yield name, _plain_column(name, quick[name], dialect)
+        else:
+            yield name, _infer_column(name, frame[name], dialect)
+
+
+def _plain_column(name: str, values: np.ndarray, dialect: Dialect) -> Column | str:
+    return _useless(name, values) or Column(name, "number", separator=dialect.separator)
+
+
+def _infer_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
     if cells.dtype.kind == "M":
         return _date_column(name, cells, dialect)
     if (values := typed_numbers(cells)) is not None:
@@ -56,7 +71,7 @@ def infer_column(name: str, cells: pd.Series, dialect: Dialect) -> Column | str:
         return BINARY
     values = plain_numbers(cells) if dialect.reads_points(dialect.decimal(name)) else None
     if values is not None and not _is_padded(cells):
-        return _useless(name, values) or Column(name, "number", separator=dialect.separator)
+        return _plain_column(name, values, dialect)
     return _written_column(name, cells, dialect)
 
 

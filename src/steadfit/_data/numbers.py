@@ -120,6 +120,25 @@ def plain_numbers(column: pd.Series) -> np.ndarray | None:
     return None
 
 
+def plain_columns(frame: pd.DataFrame, names: list[str]) -> dict[str, np.ndarray]:
+    """Read at once those of many short text columns that hold only plain numbers and gaps.
+
+    It changes no value: one by one, such columns cost far more than their cells.
+    """
+    dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
+    names = [name for name in names if isinstance(dtypes[name], pd.StringDtype)]
+    if len(names) < 100 or not 0 < len(frame) <= 500:
+        return {}
+    texts = (frame if names == list(dtypes) else frame[names]).to_numpy(object).T
+    cells = pa.array(texts.ravel(), pa.large_string(), from_pandas=True)
+    cells = pc.if_else(pc.is_in(cells, options=_GAPS), NULL, cells)
+    padded = pc.match_substring_regex(cells, "^0[0-9]")  # These may be codes.
+    plain = pc.and_not(pc.match_substring_regex(cells, f"^{PLAIN}$"), padded).fill_null(True)
+    values = np.asarray(pc.if_else(plain, cells, NULL).cast(pa.float64())).reshape(texts.shape)
+    whole = np.asarray(plain).reshape(texts.shape).all(1) & ~np.isinf(values).any(1)
+    return {names[position]: values[position] for position in np.flatnonzero(whole)}
+
+
 def shared_unit(texts: list[str]) -> str:
     """The unit, such as `kg`, if many different numbers carry it and none carries another."""
     units = [match[2] for text in texts if (match := _WITH_UNIT.fullmatch(text[:80]))]

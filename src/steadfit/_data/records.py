@@ -107,7 +107,7 @@ def read_parquet(stream: IO[bytes], start: int = 1) -> Iterator[pd.DataFrame]:
             ]
             frame = flatten(pd.concat(columns, axis=1)).rename(columns=tidy_name)
             yield frame.set_axis(range(start, start := start + len(batch)))
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"The Parquet file cannot be read ({error}). Check that it is complete."
         ) from None

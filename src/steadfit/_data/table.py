@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from steadfit._data import limits
-from steadfit._data.bytes import open_bytes, read_text, seekable, split_lines
+from steadfit._data.bytes import PARQUET, WORKBOOKS, open_bytes, read_text, split_lines
 from steadfit._data.cells import as_text, columns_called
 from steadfit._data.delimited import split_cells
 from steadfit._data.dialect import Dialect
@@ -36,27 +37,18 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def read_table(
-    source: Path | str,
-    options: ReadOptions | None = None,
-    *,
-    verbatim: Collection[str] = (),
-    loosely: bool = False,
-    expected: Collection[str] = (),
-) -> Table:
+def read_table(source: Path | str, options: ReadOptions | None = None, **names: Any) -> Table:
     """Read a whole table.
 
     Args:
         source: A file, "-" for standard input, or a folder of images or of Parquet parts.
         options: What is known about the file.
-        verbatim: Columns to give as text, as written, where only an empty cell is missing.
-        loosely: Find those also under another case or spacing, and give them under these names.
-        expected: Other names that the header should hold, such as a model's columns.
+        **names: `verbatim`, the columns to give as written, where only an empty cell is missing;
+            `loosely`, to find those under another case or spacing too; and `expected`, other
+            names that the header should hold, such as a model's columns.
     """
     dialect, notes = Dialect(options or ReadOptions(), from_file=True), list[str]()
-    pieces = list(_pieces(Path(source), dialect, verbatim, loosely, expected, notes))
-    for piece in pieces:
-        dialect.learn(piece, verbatim)
+    pieces = list(_pieces(Path(source), dialect, notes, **names))
     frame = pd.concat(pieces)
     for name in pieces[0].select_dtypes("category"):  # Pieces may differ in their categories.
         frame[name] = frame[name].astype("category")
@@ -64,44 +56,40 @@ def read_table(
 
 
 def stream_table(
-    source: Path | str,
-    options: ReadOptions | None = None,
-    *,
-    verbatim: Collection[str] = (),
-    loosely: bool = False,
-    expected: Collection[str] = (),
+    source: Path | str, options: ReadOptions | None = None, **names: Any
 ) -> Iterator[Table]:
     """Read a table in pieces of bounded size, giving each note once. See `read_table`.
 
     A long file is read through first, so that all its pieces have the same dialect and columns.
     A pipe cannot be, so its first two pieces speak for it.
     """
-    dialect, notes = Dialect(options or ReadOptions(), from_file=True), list[str]()
-    reading = Path(source), dialect, verbatim, loosely, expected
-    pieces = _pieces(*reading, notes)
+    source, notes = Path(source), list[str]()
+    dialect = Dialect(options or ReadOptions(), from_file=True)
+    pieces = _pieces(source, dialect, notes, **names)
     head = list(islice(pieces, 2))
-    again = len(head) > 1 and str(source) != "-" and (reading[0].is_file() or reading[0].is_dir())
-    names: dict[str, None] = {}
-    for piece in chain(head, pieces if again else ()):
-        dialect.learn(piece, verbatim)
-        names |= dict.fromkeys(piece.columns)
-    notes += dialect.notes()
-    rest = islice(_pieces(*reading, []), 2, None) if again else pieces
+    again = len(head) > 1 and str(source) != "-" and (source.is_file() or source.is_dir())
+    columns = {name: None for piece in chain(head, pieces if again else ()) for name in piece}
+    settled = replace(
+        dialect, decimals=dict(dialect.decimals), date_orders=dict(dialect.date_orders)
+    )
+    notes += settled.notes()
+    rest = islice(_pieces(source, dialect, [], **names), 2, None) if again else pieces
     # Reading one piece ahead lets the last carry the notes on the end of the file.
     for piece, _ in pairwise(chain(head, rest, [pd.DataFrame()])):
-        piece = piece.reindex(columns=list(names | dict.fromkeys(piece.columns)))
-        yield Table(dialect.attach(piece), notes.copy())
+        piece = piece.reindex(columns=list(columns | dict.fromkeys(piece.columns)))
+        yield Table(settled.attach(piece), notes.copy())
         notes.clear()
 
 
 def _pieces(
     source: Path,
     dialect: Dialect,
-    verbatim: Collection[str],
-    loosely: bool,
-    expected: Collection[str],
     notes: list[str],
+    verbatim: Collection[str] = (),
+    loosely: bool = False,
+    expected: Collection[str] = (),
 ) -> Iterator[pd.DataFrame]:
+    """Yield the rows in pieces, and let the dialect learn from each."""
     piped, empty = str(source) == "-", True
     read = _read_folder if not piped and source.is_dir() else _read_file
     for frame in read(source, dialect, [*verbatim, *expected], notes):
@@ -112,6 +100,7 @@ def _pieces(
             frame[name] = as_text(frame[name]).str.normalize("NFC")
         if not frame.empty:
             empty = False
+            dialect.learn(frame, verbatim)
             yield frame
     if empty and read is _read_folder:
         raise InputError(
@@ -140,11 +129,11 @@ def _read_file(
     options, dialect.folder = dialect.options, source.absolute().parent
     with open_bytes(source) as stream:
         magic = stream.peek()[:5]
-        if magic == b"PAR1\x15":
-            yield from read_parquet(seekable(stream))
+        if magic == PARQUET + b"\x15":
+            yield from read_parquet(stream)
             return
-        if magic[:4] in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            yield from read_workbook(seekable(stream), options, expected, notes)
+        if magic[:4] in WORKBOOKS:
+            yield from read_workbook(stream, options, expected, notes)
             return
         blocks = read_text(stream, options.encoding, notes)
         blocks = chain([top := next(blocks)], blocks)
@@ -155,7 +144,7 @@ def _read_file(
                 "for example with Weka's ArffViewer or with scipy.io.arff.loadarff and pandas."
             )
         if not options.separator and (named or _JSON.match(top)):
-            yield from read_json(blocks, source.stat().st_size if stream.seekable() else 0)
+            yield from read_json(blocks, source.stat().st_size if source.is_file() else 0)
         else:
             dialect.separator, rows = split_cells(split_lines(blocks), options.delimiter, notes)
             yield from frames_from_rows(rows, options, expected, notes)

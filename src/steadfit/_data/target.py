@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from steadfit._data.cells import TEXT, as_text, distinct
-from steadfit._data.columns import Column, encode_numbers
-from steadfit._data.dialect import Dialect, dialect_of
+from steadfit._data.columns import Column, encode_numbers, quick_numbers
+from steadfit._data.dialect import dialect_of
 from steadfit._data.numbers import parse_numbers
 from steadfit._errors import listing
 
@@ -73,24 +73,23 @@ def label_notes(frame: pd.DataFrame, labels: Any, types: list[Column]) -> list[s
     dialect, some = dialect_of(frame), frame if len(rows) == len(frame) else frame.iloc[rows]
     # Not a common seed: made-up labels may have been drawn from the very same numbers.
     ties = np.random.default_rng(0x57EADF17).random(len(rows))
-    leaks = [
-        column.name
-        for column in types
-        if _gives_away(_values(column, some[column.name], dialect), classes, ties)
-    ]
+    quick = quick_numbers(types, some, dialect)
+
+    def values(column: Column) -> np.ndarray:
+        """A column as floats if it has an order, and else as integer codes."""
+        if column.name in quick:
+            return quick[column.name]
+        if column.number_names:
+            return encode_numbers(column, some[column.name], dialect, Counter())[:, 0]
+        return distinct(some[column.name])[0]
+
+    leaks = [column.name for column in types if _gives_away(values(column), classes, ties)]
     if leaks:
         notes.append(
             f"The label can be read off {'each of ' * (len(leaks) > 1)}{listing(leaks)} almost "
             "without error. If that is not known at prediction time, leave it out (--ignore)."
         )
     return notes
-
-
-def _values(column: Column, cells: pd.Series, dialect: Dialect) -> np.ndarray:
-    """A column as floats if it has an order, and else as integer codes."""
-    if column.number_names:
-        return encode_numbers(column, cells, dialect, Counter())[:, 0]
-    return distinct(cells)[0]
 
 
 def _gives_away(values: np.ndarray, classes: np.ndarray, ties: np.ndarray) -> bool:

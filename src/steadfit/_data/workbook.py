@@ -3,6 +3,7 @@
 import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator
 from typing import IO, Any
 from xml.etree import ElementTree
@@ -18,6 +19,15 @@ from steadfit._errors import InputError, listing, suggest
 
 Sheet = dict[int, list[Any]]  # Rows by their number.
 _FILLED_CELL = re.compile(rb'[<:]c [^>]*?\br="([A-Z]{1,3})([0-9]+)"[^>/]*>')
+_DAMAGE = (
+    CalamineError,
+    ElementTree.ParseError,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+)
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
@@ -38,7 +48,7 @@ def read_workbook(
             names = _sheet_names(book, options.sheet)
             sheets = ((n, _scattered(stream, n) if sparse else _dense(book, n)) for n in names)
             name, rows = max(sheets, key=merit, default=("", {}))
-    except (CalamineError, ElementTree.ParseError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"The workbook is damaged or has a password ({error}). Save it again without one."
         ) from None
