@@ -41,7 +41,7 @@ def digits(_run: Run) -> Problem:
     return Problem(pixels[:400], given, true[rows], pixels[400:], true[400:])
 
 
-def _table(run: Run, name: str, origin: str, most: dict[str, int] | None = None) -> Problem:
+def noisy_table(run: Run, name: str, origin: str, most: dict[str, int] | None = None) -> Problem:
     table = pd.read_csv(run.data_file(f"noisy/{name}.csv.gz", origin))
     classes = pd.Index(sorted(set(table["true_label"])))
     train, test = (
@@ -60,17 +60,17 @@ def _table(run: Run, name: str, origin: str, most: dict[str, int] | None = None)
 
 def _news(run: Run) -> Problem:
     most = None if run.full else NEWS_ROWS
-    problem = _table(run, "noisyag-news-med", "the NoisyAG-News repository", most)
+    problem = noisy_table(run, "noisyag-news-med", "the NoisyAG-News repository", most)
     return problem._replace(encoder=DEFAULT_ENCODERS["text"])
 
 
 def _music(run: Run) -> Problem:
-    return _table(run, "music-genre", "Rodrigues, Pereira and Ribeiro (2013)")
+    return noisy_table(run, "music-genre", "Rodrigues, Pereira and Ribeiro (2013)")
 
 
 def _hausa(run: Run) -> Problem:
     """N-grams alone, since the default encoder knows no Hausa."""
-    return _table(run, "hausa-news", "Hedderich et al. (2020)")._replace(encoder="none")
+    return noisy_table(run, "hausa-news", "Hedderich et al. (2020)")._replace(encoder="none")
 
 
 def _cifar(run: Run, labels: str) -> Problem:

@@ -65,10 +65,7 @@ def _run_steadfit(problem: Problem, seed: int, run: Run, n_checked: int = 0) -> 
         )
     suspicion = model.label_issues_["p_wrong"].to_numpy()
     figures = score(Answer(predictions, suspicion, model.noise_rate_), problem)
-    shown = model._result.performance.assessments[0]
     return figures | {
         "worst": score(Answer(for_worst), problem)["worst"],
         "worst_untuned": figures["worst"],
-        "judged_by": shown.labels,
-        "interval": [100 * end for end in shown.score[1:] if end is not None],
     }

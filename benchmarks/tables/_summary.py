@@ -32,7 +32,6 @@ def print_summary(records: list[Record]) -> None:
     )
     _print_spread(results)
     _print_rates(results)
-    _print_intervals(everything.dropna(subset="interval"))
     _print_checked(everything)
 
 
@@ -68,35 +67,10 @@ def _print_rates(results: pd.DataFrame) -> None:
     told = ours.dropna(subset="rate_error")[["table", "seed", "labelling"]]
     errors = results.merge(told).groupby("method")["rate_error"].mean().dropna()
     print_table(
-        f"Error of the estimated noise rate, in the {len(told)} of {len(ours)} runs where "
-        "steadfit states one",
+        f"Error of the noise rate estimated from the labels alone, in the {len(told)} of "
+        f"{len(ours)} runs where steadfit gives one",
         ["method", "mean error in points"],
         ([method, _cell(error)] for method, error in errors.items()),
-    )
-
-
-def _print_intervals(ours: pd.DataFrame) -> None:
-    low, high = (ours["interval"].str[end].astype(float) for end in (0, 1))
-    ours = ours.assign(
-        held=ours["balanced"].between(low, high.fillna(100)),
-        below=ours["balanced"] - low,
-        width=high - low,
-    )
-    print_table(
-        "How often the 90% interval of balanced accuracy held the figure on clean test rows",
-        ["training labels", "judged by", "runs", "shown", "held", "mean width", "low end below it"],
-        (
-            [
-                "noisy" if noisy else "clean",
-                labels,
-                len(runs),
-                runs["below"].count(),
-                runs["held"].sum(),
-                _cell(runs["width"].mean()),
-                _cell(runs["below"].mean()),
-            ]
-            for (noisy, labels), runs in ours.groupby(["noisy", "judged_by"])
-        ),
     )
 
 

@@ -23,7 +23,7 @@ from steadfit._pipeline.evaluate import count_predictions
 from steadfit._pipeline.predictor import Prediction, no_answer
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import showing_progress
-from steadfit._report.suspects import label_issues
+from steadfit._report.suspects import label_issues, to_check
 from steadfit._storage.model import load_model, save_model, save_report
 from steadfit._threads import using_threads
 from steadfit.objectives.internal import Objective, Require
@@ -58,9 +58,12 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
-        noise_rate_: The estimated share of wrong labels, a lower bound; NaN if it cannot be told.
+        noise_rate_: The share of the given labels that are wrong. Unless `noise_interval_` is set,
+            it is a what-if that may be far off either way; NaN if not even that can be told.
+        noise_interval_: Its 90% interval if a checked random sample measured it, and else None.
         transition_matrix_: The estimated T[true, given].
         label_issues_: For each training row, in X's order and index: given, suggested, p_wrong.
+            Unless the noise is measured or stated, p_wrong ranks the rows but is no chance.
         notes_: What the fit had to say about the data, such as the columns that it left out.
     """
 
@@ -103,7 +106,8 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             y: Labels of any type. A missing one marks an unlabelled row; -1 is an ordinary class.
             sample_weight: How often each row counts, relative to the others; 0 drops it.
             groups: Rows of one group, such as a patient, are held out together.
-            checked: The trusted label where someone has checked the row, and missing elsewhere.
+            checked: The lists of `to_check`, filled in and concatenated; or a label a row, missing
+                where nobody has checked. A row with a checked label and no y is a trusted row.
         """
         from steadfit._pipeline.fit import fit  # Prediction loads no training code.
 
@@ -158,6 +162,17 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         _warn(result.performance.warnings)
         return clone(self).set_params(objective=objective, require=require)._adopt(result)
 
+    def to_check(self, n: int = 200) -> pd.DataFrame:
+        """List `n` rows for someone to check, under X's index. None was checked before.
+
+        Half are a random sample, which measures the labels and the model and shows no suggestion.
+        The others are the top suspects. Fill in `checked`, and pass the frame to `fit`.
+        """
+        check_is_fitted(self)
+        if not isinstance(n, Integral) or n < 1:
+            raise InputError(f"n must be a number of rows, 1 or more; got {n!r}.")
+        return to_check(self._result, int(n))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model folder. An earlier model there is replaced; anything else is refused."""
         check_is_fitted(self)
@@ -184,6 +199,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         self._result, columns = result, result.predictor.input_columns
         self.classes_ = result.predictor.classes
         self.noise_rate_ = math.nan if result.noise.rate is None else result.noise.rate
+        self.noise_interval_ = result.noise.interval
         self.transition_matrix_ = result.noise.transition.numpy().copy()
         self.notes_ = [*result.summary.notes, *result.summary.cautions]
         self.n_features_in_ = len(columns)

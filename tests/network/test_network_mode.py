@@ -55,7 +55,7 @@ def setup_of(frame, labels):
     scale, exact = Standardiser.fit(encoded, with_ngrams=False), torch.eye(len(counts)).double()
     goal = bind_goal("balanced_accuracy", (), dataset.classes, counts)
     noise, split = NoiseFit("stated", exact, counts / counts.sum(), 0), split_rows(dataset, 0)[0]
-    return Setup(dataset, goal, noise, EFFORTS["quick"], 0, scale, scale(encoded), split)
+    return Setup(dataset, goal, noise, None, EFFORTS["quick"], 0, scale, scale(encoded), split)
 
 
 @pytest.fixture(scope="module")

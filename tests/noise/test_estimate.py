@@ -4,8 +4,6 @@ import math
 
 import pytest
 import torch
-from hypothesis import given as for_all
-from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from steadfit import InputError
@@ -14,7 +12,6 @@ from steadfit.noise._combiner import Combiner, Relabeller
 from steadfit.noise._labels import Labels
 from steadfit.noise._likelihood import _Misfit, joint_log_probs
 from steadfit.noise._model import NoiseModel
-from steadfit.noise._tally import checked_weights
 from steadfit.noise._transition import as_transition, forget_rates, forward_corrected_loss
 
 
@@ -75,7 +72,8 @@ def test_consistent_mistakes_are_ranked_by_the_features_alone():
     _, noisy, _, logits = problem(0)
     estimate = estimate_noise(logits, noisy.labels)
     own = estimate.probabilities.gather(1, noisy.labels[:, None])[:, 0]
-    assert torch.allclose(estimate.p_wrong, 1 - own)
+    lift = (own / estimate.prior[noisy.labels])[estimate.p_wrong.topk(20).indices]
+    assert lift.max() < 0.5  # Each top suspect's class is far less likely than for a random row.
     assert estimate.p_wrong.max() > 0.5
 
 
@@ -123,19 +121,6 @@ def test_a_checked_sample_measures_mistakes_that_the_learner_has_learnt():
     assert estimate_noise(logits, noisy.labels, checked=checked).rate == pytest.approx(
         0.2, abs=0.05
     )
-
-
-@for_all(st.integers(0, 10_000), st.integers(0, 100))
-def test_checked_rows_stand_for_exactly_all_rows(seed, top):
-    generator = torch.Generator().manual_seed(seed)
-    labels, suspicion = torch.arange(600) % 2, torch.rand(600, generator=generator)
-    suspects = suspicion.argsort(descending=True).argsort() < top
-    assert checked_weights(torch.where(suspects, labels, -1), labels, suspicion) is None
-    looked_at = suspects | (torch.rand(600, generator=generator) < 0.25)
-    weights = checked_weights(torch.where(looked_at, labels, -1), labels, suspicion)
-    assert weights.sum() == pytest.approx(600)
-    assert torch.equal(weights > 0, looked_at)
-    assert (weights[suspects] == 1).all()
 
 
 def test_the_likelihoods_gradient_equals_autograds():

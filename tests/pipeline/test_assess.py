@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.stats import beta
 
-from steadfit._pipeline.assess import assess
+from steadfit._pipeline.figures import assess
 from steadfit.noise import corrected_confusion
 from steadfit.noise.internal import Tally
 from steadfit.objectives._bind import bind_goal

@@ -2,7 +2,6 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import pytest
 import torch
 from PIL import Image
 
@@ -73,20 +72,6 @@ def test_a_sentence_encoder_knows_words_that_training_never_saw(tmp_path):
     fresh = write_texts(["cow", "goat", "banana", "mango"], length=4)
     assert model.predict(fresh).tolist() == ["animal", "animal", "fruit", "fruit"]
     assert_survives_saving(model, fresh, tmp_path / "model")
-
-
-@pytest.fixture
-def image_encoder(tmp_path):
-    """A folder with a tiny untrained ResNet, which is enough to tell colours apart."""
-    from transformers import ResNetConfig, ResNetModel
-
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        model = ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1]))
-    model.save_pretrained(tmp_path / "encoder")
-    settings = '{"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}'
-    (tmp_path / "encoder" / "preprocessor_config.json").write_text(settings)
-    return str(tmp_path / "encoder")
 
 
 def test_a_column_of_image_paths_is_learnt(tmp_path, image_encoder):

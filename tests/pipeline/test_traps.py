@@ -12,9 +12,9 @@ from torch.nn.functional import one_hot
 from steadfit import SteadfitClassifier, SteadfitWarning, load
 from steadfit._learners import DEFAULT_LEARNERS
 from steadfit._learners.effort import EFFORTS
-from steadfit._pipeline.assess import forecast
+from steadfit._pipeline.figures import held_out_figures
 from steadfit._pipeline.stacking import CrossFit
-from steadfit._report.words import noise_sentence
+from steadfit._report.words import noise_sentences
 from steadfit.noise import flip_labels
 from steadfit.noise.internal import stated_transition
 from steadfit.objectives import accuracy, confusion_matrix
@@ -60,16 +60,17 @@ def test_a_model_is_never_judged_with_its_own_posterior(noisy):
     assert judged[0] < judged[1]
 
 
-def test_a_forecast_is_wider_than_the_sampling_error_and_higher_for_a_mean_of_folds():
+def test_an_interval_is_the_sampling_error_and_reaches_higher_for_a_mean_of_folds():
     features, labels = blobs([1000, 1000], gap=1)
     dataset = dataset_of(features, labels)
     held = held_out(dataset, features, 0)
-    counted = held.tally(held.cross_fitted.argmax(1), "given")
+    predictions = held.cross_fitted.argmax(1)
     one, mean = (
-        forecast(goal_for(dataset), held, counted, "given", of_folds=x).score for x in (False, True)
+        held_out_figures(goal_for(dataset), held, predictions, "given", of_folds=x).score
+        for x in (False, True)
     )
     error = math.sqrt(one.value * (1 - one.value) / 2000)
-    assert one.high - one.low == pytest.approx(2 * 1.645 * math.sqrt(2) * error, rel=0.15)
+    assert one.high - one.low == pytest.approx(2 * 1.645 * error, rel=0.15)
     assert mean.low == one.low
     assert mean.high - one.high == pytest.approx(0.1 * (1 - one.value), abs=0.006)
 
@@ -84,7 +85,7 @@ def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):
     )
     assert held.best_labels == "checked"
     predictions = held.cross_fitted.argmax(1)
-    judged = accuracy(held.tally(predictions, "checked").confusion)
+    judged = accuracy(held.confusion(predictions, "checked"))
     assert judged == pytest.approx((predictions.numpy() == true).mean(), abs=0.025)
 
 
@@ -142,17 +143,18 @@ def test_one_way_flips_are_found_by_the_whole_pipeline():
     assert model.noise_rate_ == pytest.approx((given != true).mean(), abs=0.03)
     assert model.transition_matrix_[[0, 1, 2], [1, 2, 0]].min() > 0.12
     findings = model._result.performance
-    assert [each.labels for each in findings.assessments] == ["corrected", "given"]
-    assert findings.assessments[0].score.value > 0.94 > 0.85 > findings.assessments[1].score.value
-    assert findings.assessments[0].score.high is None
-    assert findings.assessments[1].score.low is None  # It would not hold the true figure.
+    given, what_if = findings.assessments
+    assert (given.labels, what_if.labels) == ("given", "corrected")
+    assert what_if.score.value > 0.94 > 0.85 > given.score.high
+    assert what_if.score.low is None
+    assert model.noise_interval_ is None
 
 
 def test_overlap_leaves_the_rate_open_and_asks_for_checked_rows():
     model = SteadfitClassifier(effort="quick").fit(*blobs([400, 400], gap=0.5))
     assert math.isnan(model.noise_rate_)
     assert np.array_equal(model.transition_matrix_, np.eye(2))
-    assert "Checking a random sample" in noise_sentence(model._result)
+    assert "is not measured" in noise_sentences(model._result)[0]
 
 
 def test_flips_under_overlap_are_allowed_for_but_not_stated(tmp_path):
@@ -162,17 +164,12 @@ def test_flips_under_overlap_are_allowed_for_but_not_stated(tmp_path):
     findings = model._result.performance
     assert math.isnan(model.noise_rate_)
     assert 1 - model.transition_matrix_.diagonal().mean() == pytest.approx(0.3, abs=0.1)
-    assert "allows for" in noise_sentence(model._result)
+    assert "allows for" in noise_sentences(model._result)[1]
     (shown,) = findings.assessments
-    assert (shown.labels, shown.score.low) == ("given", None)
+    assert shown.labels == "given"
     model.save(tmp_path / "model")
-    page = (tmp_path / "model/report.html").read_text()
-    assert "There is no interval" in page
-    assert "<p>90% interval" not in page
-    assert (
-        load(tmp_path / "model").retune("macro_f1")._result.performance.assessments[0].score.low
-        is None
-    )
+    assert "Not measured" in (tmp_path / "model/report.html").read_text()
+    assert load(tmp_path / "model").retune("macro_f1")._result.noise.source == "uncertain"
 
 
 def test_a_few_checked_rows_undo_a_consistent_mistake(tmp_path):
@@ -209,7 +206,7 @@ def test_labels_are_never_called_clean_and_suspects_are_still_ranked():
     labels[worst] = 1
     model = SteadfitClassifier(effort="quick").fit(features, labels)
     assert model.noise_rate_ < 0.02
-    assert "There may be more" in noise_sentence(model._result)
+    assert "is not measured" in noise_sentences(model._result)[0]
     assert worst in model.label_issues_.nlargest(3, "p_wrong").index
 
 

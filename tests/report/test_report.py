@@ -240,7 +240,7 @@ def test_large_data_are_sampled_without_shifting_the_class_shares(monkeypatch):
 
 
 def test_a_thousand_classes_are_all_listed_in_a_page_that_can_be_mailed(monkeypatch):
-    monkeypatch.setattr("steadfit._pipeline.assess.interval", lambda f, counts: [f(counts)] * 3)
+    monkeypatch.setattr("steadfit._pipeline.figures.interval", lambda f, counts: [f(counts)] * 3)
     page = page_of(synthetic([f"c{number}" for number in range(1000)], 2000))
     assert "#1000 c999" in section(page, "classes")
     assert len(page) < 1_000_000

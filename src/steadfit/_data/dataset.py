@@ -1,19 +1,21 @@
 """The rows of one fit: checked, with their columns and their classes frozen."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from steadfit._data.checks import read_checks
 from steadfit._data.classes import as_column, class_indices, find_classes
 from steadfit._data.features import Features, fit_features, select_columns
 from steadfit._data.folds import related_rows
 from steadfit._data.target import label_notes
 from steadfit._errors import InputError, listing
 from steadfit._notes import note
-from steadfit.noise.internal import TINY_CLASS, Labels
+from steadfit.noise.internal import TINY_CLASS, Draw, Labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,27 +57,43 @@ def make_dataset(
     """
     n_rows = len(frame)
     y, weights = as_column(y, n_rows, "y"), row_weights(weights, n_rows)
-    y = y if weights.all() else y[weights > 0]
-    classes = find_classes(y)
-    given, trusted = np.full(n_rows, -1), np.full(n_rows, -1)
-    given[y.index] = class_indices(y, classes, "y")
-    if checked is not None:
-        checked = as_column(checked, n_rows, "checked")[y.index]
-        trusted[y.index] = class_indices(checked, classes, "The checked column")
-        given = np.where(given < 0, trusted, given)
+    y, checked, drawn, rounds = read_checks(checked, y, frame.index)
+    classes = _all_classes(y[weights > 0], checked[weights > 0])
+    given, true = (class_indices(each.where(weights > 0), classes, "y") for each in (y, checked))
+    if (given >= 0).any():
+        drawn[(given < 0) & (true >= 0)] = Draw.TRUSTED
+    given = np.where(given < 0, true, given)
     positions, unlabelled = np.flatnonzero(given >= 0), frame[(given < 0) & (weights > 0)]
     frame = frame if len(positions) == n_rows else frame.iloc[positions]
-    given, trusted, weights = given[positions], trusted[positions], weights[positions]
-    labels = Labels(len(classes), *map(torch.tensor, (given, trusted, weights / weights.mean())))
+    given, weights = given[positions], weights[positions]
+    by_row = given, true[positions], weights / weights.mean(), drawn[positions], rounds[positions]
+    labels = Labels(len(classes), *map(torch.tensor, by_row))
     source = frame if columns is None or len(columns) == frame.shape[1] else frame[columns]
     features = Features([]) if columns == [] else fit_features(source, encoder=encoder)
-    groups = None if groups is None else _group_codes(groups, n_rows)[positions]
+    if groups is not None:
+        groups = as_column(groups, n_rows, "groups").iloc[positions]
+        _check_groups(groups, labels, classes)
+        groups = _group_codes(groups)
     used = select_columns(frame, features.columns) if features.columns else frame
     note(*features.notes)
     note(*label_notes(used, classes[given], features.types), caution=True)
     note(*_tiny_class_note(classes, labels.counts.numpy()), caution=True)
     related = related_rows(used, given, groups)
     return Dataset(frame, features, classes, labels, related, positions, unlabelled)
+
+
+def _all_classes(y: pd.Series, checked: pd.Series) -> np.ndarray:
+    """A check may name a class that no given label has."""
+    new = checked.dropna()[~checked.dropna().isin(y.dropna().unique())]
+    if new.empty:
+        return find_classes(y)
+    if y.notna().any():
+        note(
+            f"The checked labels {listing(new.unique())} are not among the given ones, and count "
+            "as new classes. If they are slips, correct them.",
+            caution=True,
+        )
+    return find_classes(pd.concat([y.dropna().astype(object), new]).infer_objects())
 
 
 def row_weights(weights: Any, n_rows: int) -> np.ndarray:
@@ -93,10 +111,28 @@ def row_weights(weights: Any, n_rows: int) -> np.ndarray:
     return values
 
 
-def _group_codes(groups: Any, n_rows: int) -> np.ndarray:
+def _group_codes(groups: pd.Series) -> np.ndarray:
     """Number the groups; a row with no group is one of its own."""
-    codes = pd.factorize(as_column(groups, n_rows, "groups"))[0]
-    return np.where(codes < 0, n_rows + np.arange(n_rows), codes)
+    codes = pd.factorize(groups)[0]
+    return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
+
+
+def _check_groups(groups: pd.Series, labels: Labels, classes: np.ndarray) -> None:
+    """A class that lies in one group is never learnt while that group is held out."""
+    spread = pd.Series(_group_codes(groups)).groupby(labels.given.numpy()).nunique()
+    confined = [label for label in spread.index[spread == 1] if not labels.tiny[label]]
+    if not confined or groups.nunique() == 1:
+        return
+    column = "" if groups.name is None else f" of {groups.name!r}"
+    own = groups[np.isin(labels.given.numpy(), confined)].unique()
+    text = (
+        f"Every row of the class {listing(classes[confined])} lies in one group{column} "
+        f"({listing(own)}), so it cannot be learnt while that group is held out, and its figures "
+        "mean nothing. Group by something finer, or add groups that have the class."
+    )
+    if len(confined) >= int((~labels.tiny).sum()) - 1:
+        raise InputError(text)
+    note(text, caution=True)
 
 
 def _tiny_class_note(classes: np.ndarray, counts: np.ndarray) -> list[str]:
@@ -105,8 +141,14 @@ def _tiny_class_note(classes: np.ndarray, counts: np.ndarray) -> list[str]:
         return []
     named = [f"{listing([classes[index]])} ({counts[index]})" for index in tiny[:12]]
     more = f" and {len(tiny) - 12} more" if len(tiny) > 12 else ""
+    large = [str(each) for each in classes[counts >= TINY_CLASS]]
+    close = {str(classes[at]): get_close_matches(str(classes[at]), large, 1) for at in tiny[:12]}
+    slips = "".join(f" {name!r} may be a typo for {to[0]!r}." for name, to in close.items() if to)
+    slips = slips or " A label that occurs once or twice may be a typo." * bool(
+        large and counts.min() <= 2
+    )
     return [
         f"Too small to judge, with under {TINY_CLASS} rows: {', '.join(named)}{more}. Such a class "
         "can be predicted, but its labels are taken on trust and it is left out of worst-case "
-        "objectives. Add rows of it if it matters."
+        f"objectives. Add rows of it if it matters.{slips}"
     ]

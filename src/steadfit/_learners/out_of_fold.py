@@ -7,11 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfit.noise.internal import TINY_CLASS, Labels, NoiseFit, Tally, tally_checked, tally_given
+from steadfit._sample import CheckedSample
+from steadfit.noise.internal import (
+    LEAST_SAMPLE,
+    TINY_CLASS,
+    Labels,
+    NoiseFit,
+    Tally,
+    tally_checked,
+    tally_given,
+)
 from steadfit.objectives import DecisionRule
 from steadfit.objectives.internal import Goal, tune_rule
 
-LabelKind = Literal["checked", "corrected", "given"]
+LabelKind = Literal["checked", "trusted", "given", "corrected"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +35,9 @@ class OutOfFold:
         cross_fitted: The same from a combiner fitted without the row's fold; for judging.
         posterior: q, of the true class given the label too; for tuning and never for judging.
         design_effect: How many rows are worth one independent row, as copies and groups are alike.
-        stands_for: How many rows each checked row stands for, if they can stand for all.
+        sample: What makes measurements of the checked rows, if they hold a random sample.
         stages: The predictions after each stage of learning. The first is a plain baseline.
+        baseline: The plain baseline's probabilities of the given label.
         table: Under a threat, the network's inputs, to attack a new decision rule.
     """
 
@@ -38,8 +48,9 @@ class OutOfFold:
     cross_fitted: Tensor
     posterior: Tensor
     design_effect: float = 1.0
-    stands_for: Tensor | None = None
+    sample: CheckedSample | None = None
     stages: dict[str, Tensor] = field(default_factory=dict)
+    baseline: Tensor | None = None
     table: Tensor | None = None
 
     @property
@@ -47,46 +58,88 @@ class OutOfFold:
         """One mask of rows for each fold."""
         return self.folds == torch.unique(self.folds)[:, None]
 
+    def n_rows(self, kind: LabelKind) -> int:
+        """How many rows judge by this kind of label."""
+        trusted = self.labels.is_trusted
+        if kind == "checked":
+            return (
+                0 if self.sample is None else int(((self.sample.stands_for > 0) & ~trusted).sum())
+            )
+        return int(trusted.sum() if kind == "trusted" else (~trusted).sum())
+
+    @property
+    def measured_by(self) -> LabelKind | None:
+        """The checked sample or the trusted rows, whichever are more; None if both are too few."""
+        kind: LabelKind = (
+            "checked" if self.n_rows("checked") >= self.n_rows("trusted") else "trusted"
+        )
+        return kind if self.n_rows(kind) >= LEAST_SAMPLE else None
+
     @property
     def best_labels(self) -> LabelKind:
-        """The labels to judge by."""
-        if self.stands_for is not None:
-            return "checked"
-        return "corrected" if self.noise.matters and self.noise.rate is not None else "given"
+        """The labels that training goes by, which may rest on an estimate of T."""
+        known = self.noise.matters and self.noise.rate is not None
+        return self.measured_by or ("corrected" if known else "given")
+
+    @property
+    def headline_labels(self) -> LabelKind:
+        """The labels that claims go by. They never rest on an estimate from the labels alone."""
+        stated = self.noise.source == "stated"
+        return self.measured_by or (self.best_labels if stated else "given")
+
+    @property
+    def rule_labels(self) -> LabelKind:
+        """The labels that judge the rules."""
+        return rule_labels(self.headline_labels, self.noise)
 
     @property
     def hard_labels(self) -> LabelKind:
         """The best labels that name a class for each row, as an attack needs."""
-        return "given" if self.stands_for is None else "checked"
+        return self.measured_by or "given"
 
     def weighted(self, factors: Tensor) -> Self:
         """The same rows, with their weights multiplied."""
         return replace(self, labels=replace(self.labels, weights=self.labels.weights * factors))
 
-    def tune(self, goal: Goal) -> DecisionRule:
+    def tune(self, goal: Goal, *, headroom: bool = True) -> DecisionRule:
         """Tune the decision rule on counts made with q, and never with the raw labels."""
-        return self._tune(goal, self.probabilities, slice(None))
+        return self._tune(goal, self.probabilities, slice(None), headroom)
 
-    def predict(self, goal: Goal) -> Tensor:
+    def predict(self, goal: Goal, *, headroom: bool = True) -> Tensor:
         """Predict each fold by a decision rule that was tuned on the other folds."""
         predictions = torch.zeros_like(self.folds)
         for fold in self.fold_masks:
-            decision_rule = self._tune(goal, self.cross_fitted, ~fold)
+            decision_rule = self._tune(goal, self.cross_fitted, ~fold, headroom)
             predictions[fold] = decision_rule.predict(self.cross_fitted[fold])
         return predictions
 
-    def tally(self, predictions: Tensor, kind: LabelKind) -> Tally:
-        """Count predictions against one kind of label."""
-        if kind == "checked" and self.stands_for is not None:
-            return tally_checked(self.labels, predictions, self.stands_for)
-        labels = replace(self.labels, weights=self.labels.weights / self.design_effect)
-        transition = self.noise.transition if kind == "corrected" else None
-        return tally_given(labels, predictions, transition)
+    def confusion(self, predictions: Tensor, kind: LabelKind) -> Tensor:
+        """C[true, predicted], going by one kind of label."""
+        if kind == "checked" and self.sample is not None:
+            return self.sample.measure(self.labels, predictions).confusion
+        return self.tally(predictions, kind).confusion
 
-    def _tune(self, goal: Goal, probabilities: Tensor, rows: Tensor | slice) -> DecisionRule:
+    def tally(self, predictions: Tensor, kind: LabelKind) -> Tally:
+        """Count predictions against the rows that have this kind of label, with no guesses."""
+        if kind == "checked" and self.sample is not None:
+            return tally_checked(self.labels, predictions, self.sample.stands_for)
+        if kind == "trusted":
+            return tally_checked(self.labels, predictions, self.labels.is_trusted.double())
+        weights = self.labels.weights * ~self.labels.is_trusted / self.design_effect
+        transition = self.noise.transition if kind == "corrected" else None
+        return tally_given(replace(self.labels, weights=weights), predictions, transition)
+
+    def _tune(self, goal: Goal, p: Tensor, rows: Tensor | slice, headroom: bool) -> DecisionRule:
         tiny, weights = torch.tensor(goal.counts) < TINY_CLASS, self.labels.weights[rows]
-        both = probabilities[rows], self.posterior[rows].double()
-        return tune_rule(goal, *both, weights=weights, prior=self.noise.prior, fixed=tiny)
+        both = p[rows], self.posterior[rows].double()
+        return tune_rule(
+            goal, *both, weights=weights, prior=self.noise.prior, fixed=tiny, headroom=headroom
+        )
+
+
+def rule_labels(headline: LabelKind, noise: NoiseFit) -> LabelKind:
+    """Where a sample finds the given labels all but right, they judge: they are far more."""
+    return "given" if headline == "checked" and noise.looks_clean else headline
 
 
 def independent(logits: Tensor, labels: Labels, groups: np.ndarray) -> tuple[Labels, float]:

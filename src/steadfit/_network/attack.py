@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from steadfit._arrays import in_float64
 from steadfit._learners.out_of_fold import OutOfFold
 from steadfit._network.row_network import RowNetwork
 from steadfit.attacks import Threat, evaluate_robustness, pgd
@@ -36,12 +37,14 @@ class Decision(NamedTuple):
         predictions: With no attack.
         worst: Under a threat, the worst predictions within it.
         exact: Whether those were solved for.
+        touching: The predictions of rules that aim at the floors themselves, with no margin.
     """
 
     decision_rule: DecisionRule
     predictions: Tensor
     worst: Tensor | None = None
     exact: bool = False
+    touching: Tensor | None = None
 
 
 def is_exact(network: RowNetwork, rule: DecisionRule) -> bool:
@@ -65,7 +68,7 @@ def worst_predictions(
         return strict_predictions(worst, labels).where(clean == labels, clean)
 
     def with_costs(inputs: Tensor) -> Tensor:
-        return rule.scores(network(inputs).double().softmax(1))
+        return rule.scores(in_float64(network(inputs)).softmax(1))
 
     scores = shifted if rule.gain is None else with_costs
     return evaluate_robustness(scores, table, labels, threat, **search).predictions

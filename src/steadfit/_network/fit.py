@@ -24,7 +24,6 @@ from steadfit._network.standardiser import Standardiser
 from steadfit._network.threat import ColumnThreat
 from steadfit._notes import note
 from steadfit._progress import progress_bar
-from steadfit.noise.internal import NoiseFit
 from steadfit.objectives.internal import Goal
 from steadfit.sharpness import Sharpness
 from steadfit.training.internal import standalone
@@ -36,12 +35,16 @@ _FOLDS = 5
 def fit_network(
     dataset: Dataset,
     goal: Goal,
-    noise: NoiseFit,
+    survey: OutOfFold,
     threat: ColumnThreat | None,
     effort: Effort,
     seed: int,
 ) -> tuple[NetworkModel, OutOfFold, ModelSelection | None]:
-    """Train one network, against the threat if there is one; on few rows, average several."""
+    """Train one network, against the threat if there is one; on few rows, average several.
+
+    Of the `survey`, which is a quick blend's, only what is known of the labels goes further.
+    """
+    noise = survey.noise
     features, labels, unlabelled = dataset.features, dataset.labels, dataset.unlabelled
     if noise.source == "uncertain":  # With no other learner beside it, a wrong guess would stand.
         prior = labels.best.bincount(labels.weights, labels.n_classes) / labels.weights.sum()
@@ -57,7 +60,7 @@ def fit_network(
         note(_radius_note(threat, standardiser))
         # A column that hardly varies must not be blown up, as its radius would be with it.
         standardiser = replace(standardiser, scale=np.hypot(standardiser.scale, 2 * threat.radius))
-    shared = dataset, goal, noise, effort, seed, standardiser, standardiser(encoded)
+    shared = dataset, goal, noise, survey.sample, effort, seed, standardiser, standardiser(encoded)
     setups = [Setup(*shared, split) for split in splits]
     if threat is None:
         return *_for_the_objective(setups, frame), None
@@ -70,12 +73,14 @@ class _Member(NamedTuple):
     Attributes:
         model: It is tempered, but not yet calibrated.
         logits: For the held-out rows.
+        plain: The plain network's probabilities for them.
         stages: Their predictions after each step that was tried.
         dropped: The steps that were no better.
     """
 
     model: NetworkModel
     logits: Tensor
+    plain: Tensor
     stages: dict[str, Tensor]
     dropped: list[str]
 
@@ -92,7 +97,9 @@ def _for_the_objective(setups: list[Setup], frame: pd.DataFrame) -> tuple[Networ
     )
     network = average([member.model.network for member in members])
     network = network.rescaled(combiner.weights[0], combiner.bias)
-    return replace(members[0].model, network=network), replace(held, stages=_joint_stages(members))
+    plain = torch.cat([member.plain for member in members])
+    held = replace(held, stages=_joint_stages(members), baseline=plain)
+    return replace(members[0].model, network=network), held
 
 
 def _joint_stages(members: list[_Member]) -> dict[str, Tensor]:
@@ -115,7 +122,7 @@ def _joint_stages(members: list[_Member]) -> dict[str, Tensor]:
 
 
 def _improve(setup: Setup, frame: pd.DataFrame) -> _Member:
-    network, stages = _plain_network(setup, ramps=True)
+    network, stages, plain = _plain_network(setup, ramps=True)
     options: dict[str, Any] = {"loss": partial(setup.loss, corrected=False)}
     rows, dropped = setup.split.held, []
 
@@ -149,22 +156,22 @@ def _improve(setup: Setup, frame: pd.DataFrame) -> _Member:
         note(f"SelMix was left out. {error}")
 
     model = NetworkModel(setup.standardiser, setup.tempered(network), encoders)
-    return _Member(model, setup.scores(model.network, rows), stages, dropped)
+    return _Member(model, setup.scores(model.network, rows), plain, stages, dropped)
 
 
 def _against_the_threat(
     setup: Setup, threat: ColumnThreat
 ) -> tuple[NetworkModel, OutOfFold, ModelSelection]:
-    rows, stages = setup.split.held, _plain_network(setup, ramps=False)[1]
+    rows, (_, stages, plain) = setup.split.held, _plain_network(setup, ramps=False)
     network, selection = most_robust(setup, threat.on_table(setup.standardiser))
     stages["adversarial training"] = setup.scores(network, rows).argmax(1)
     network = setup.tempered(network)
-    held = replace(held_out_as_trained(setup, network, rows, _FOLDS), stages=stages)
+    held = replace(held_out_as_trained(setup, network, rows, _FOLDS), stages=stages, baseline=plain)
     return NetworkModel(setup.standardiser, network, {}), held, selection
 
 
-def _plain_network(setup: Setup, *, ramps: bool) -> tuple[RowNetwork, dict[str, Tensor]]:
-    """The baseline, and its predictions for the held-out rows without and with the offsets."""
+def _plain_network(setup: Setup, *, ramps: bool) -> tuple[RowNetwork, dict[str, Tensor], Tensor]:
+    """The baseline, its held-out predictions without and with offsets, and its probabilities."""
     network = setup.new_network(ramps=ramps)
     with progress_bar("Training"):
         setup.train(network, loss=partial(setup.loss, corrected=False))
@@ -172,7 +179,7 @@ def _plain_network(setup: Setup, *, ramps: bool) -> tuple[RowNetwork, dict[str, 
     stages = {"plain network": (scores - setup.offsets).argmax(1)}
     if setup.offsets.abs().max() > 0.01:
         stages["logit adjustment"] = scores.argmax(1)
-    return network, stages
+    return network, stages, (scores - setup.offsets).softmax(1).float()
 
 
 def _steps(setup: Setup) -> dict[str, list[dict[str, Any]]]:

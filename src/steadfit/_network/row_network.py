@@ -8,6 +8,7 @@ from typing import Self, cast
 import torch
 from torch import Tensor, nn
 
+from steadfit._generators import borrowed_generators
 from steadfit._network.standardiser import Standardised
 
 _CHUNK = 1024
@@ -44,7 +45,7 @@ class RowNetwork(nn.Module):
         self.register_buffer("edges", torch.zeros(0, 1) if edges is None else edges)
         self.bag = nn.Parameter(torch.zeros(*bag), requires_grad=bag[0] > 0)
         n_inputs = widths[0] + self.edges[:, 1:].numel() + bag[1]
-        with torch.random.fork_rng(devices=[]):
+        with borrowed_generators():
             torch.default_generator.manual_seed(seed)
             *hidden, self.head = (nn.Linear(*ends) for ends in pairwise([n_inputs, *widths[1:]]))
         self.hidden = nn.ModuleList(hidden)

@@ -55,6 +55,6 @@ def _wins(setup: Setup, network: RowNetwork, start: RowNetwork, judges: Tensor) 
     goal, rows = setup.goal, setup.split.validation
     scores = (setup.scores(setup.tempered(each), rows) for each in (start, network))
     before, after = (setup.calibrate(each, rows, 2)[1] for each in scores)
-    count = partial(before.weighted(judges).tally, kind=before.best_labels)
-    old, new = (count(held.predict(goal)).confusion for held in (before, after))
+    count = partial(before.weighted(judges).confusion, kind=before.best_labels)
+    old, new = (count(held.predict(goal)) for held in (before, after))
     return setup.merit(new) > setup.merit(old)

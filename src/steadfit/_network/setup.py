@@ -21,6 +21,7 @@ from steadfit._learners.out_of_fold import OutOfFold, independent
 from steadfit._network.row_network import RowNetwork
 from steadfit._network.standardiser import Standardised, Standardiser
 from steadfit._notes import note
+from steadfit._sample import CheckedSample
 from steadfit.noise.internal import (
     TINY_CLASS,
     Combiner,
@@ -91,6 +92,7 @@ class Setup:
         dataset: The rows.
         goal: The objective and its rules.
         noise: What is known of the wrong labels.
+        sample: What makes measurements of the checked rows, if anything.
         effort: How much work to do.
         seed: For every random choice.
         standardiser: How the inputs were made.
@@ -101,6 +103,7 @@ class Setup:
     dataset: Dataset
     goal: Goal
     noise: NoiseFit
+    sample: CheckedSample | None
     effort: Effort
     seed: int
     standardiser: Standardiser
@@ -219,7 +222,9 @@ class Setup:
         both = inference.probabilities, model.cross_fit(combiner, folds)
         probabilities, cross_fitted = ((each.log() + lift).softmax(1).float() for each in both)
         found = probabilities, cross_fitted, inference.posterior.float()
-        held = OutOfFold(labels, folds, self.noise, *found, effect, model.stands_for)
+        held = OutOfFold(
+            labels, folds, self.noise, *found, effect, self.sample and self.sample.take(rows)
+        )
         return combiner._replace(bias=combiner.bias + lift), held
 
     @cached_property

@@ -1,5 +1,6 @@
 """Assessing a fitted model on new labelled rows. No row is filtered, and labels count as given."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from steadfit._data.encoded import describe_problems
 from steadfit._errors import InputError
 from steadfit._network.attack import is_exact, worst_predictions
 from steadfit._network.model import NetworkModel
-from steadfit._pipeline.assess import Assessment, Robust, assess
+from steadfit._pipeline.assess import Robust
+from steadfit._pipeline.figures import Assessment, assess
 from steadfit._pipeline.predictor import Predictor, no_answer
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import progress_bar
@@ -38,7 +40,7 @@ def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Ev
         notes.append(f"{no_answer(unanswered)} They were left out.")
     if unlabelled := labels.isna().sum():
         notes.append(f"Rows with no label were left out: {unlabelled:,}.")
-    assessment = assess(predictor.goal, Tally(counts), "given")
+    assessment = replace(assess(predictor.goal, Tally(counts), "given"), n_rows=int(counts.sum()))
     return Evaluation(assessment, counts.sum(1).long().tolist(), notes)
 
 

@@ -37,6 +37,7 @@ def fit(
     groups: Any = None,
     checked: Any = None,
     ids: list[str] | None = None,
+    fingerprints: Tensor | None = None,
     origin: Origin | None = None,
 ) -> FitResult:
     """Go from a frame of features and their labels to a model and its assessment."""
@@ -70,9 +71,7 @@ def fit(
         (model, held, inference), selection = model_the_noise(folds, learners, stated), None
         del folds  # It holds the encoded rows.
         if not in_blend_mode:
-            model, held, selection = fit_network(
-                dataset, goal, held.noise, threat, effort, config.seed
-            )
+            model, held, selection = fit_network(dataset, goal, held, threat, effort, config.seed)
 
         # 4. Decide: tune the decision rule for the objective and the rules.
         decision = decide(goal, held, model, threat)
@@ -85,9 +84,13 @@ def fit(
         dataset.classes, columns, dataset.features, model, goal, decision.decision_rule
     )
     plain, cautions = ([text for text in notes if notes[text] == kind] for kind in (False, True))
-    n_checked = int(labels.is_checked.sum())
-    summary = Summary(config, origin, labels.counts.tolist(), n_checked, plain, cautions)
-    rows = _row_results(dataset, inference, held, frame.index, ids)
+    n_checked, *others = (
+        int(x.sum()) for x in (labels.is_checked, labels.is_trusted, labels.is_wrong)
+    )
+    summary = Summary(config, origin, labels.counts.tolist(), n_checked, plain, cautions, *others)
+    if ids is None and (images := dataset.features.image_columns) and images[0] in frame:
+        ids = frame[images[0]].astype(object).fillna("").map(str).tolist()
+    rows = _row_results(dataset, inference, held, frame.index, ids, fingerprints)
     return FitResult(predictor, held.noise, performance, summary, rows)
 
 
@@ -121,7 +124,12 @@ def _threat(config: Config, dataset: Dataset) -> ColumnThreat | None:
 
 
 def _row_results(
-    dataset: Dataset, inference: Inference, held: OutOfFold, index: pd.Index, ids: list[str] | None
+    dataset: Dataset,
+    inference: Inference,
+    held: OutOfFold,
+    index: pd.Index,
+    ids: list[str] | None,
+    fingerprints: Tensor | None,
 ) -> RowResults:
     def spread(values: Tensor, fill: float) -> Tensor:
         """From the labelled rows to all that were passed in."""
@@ -130,6 +138,9 @@ def _row_results(
         return whole
 
     own = dataset.labels
-    labels = Labels.of(spread(own.given, -1), own.n_classes, spread(own.checked, -1))
+    record = spread(own.weights, 0), spread(own.drawn, 0), spread(own.rounds, 0)
+    labels = Labels(own.n_classes, spread(own.given, -1), spread(own.checked, -1), *record)
     found = spread(inference.suggested, -1), spread(inference.p_wrong, math.nan)
-    return RowResults(index, ids, labels, *found, excerpts(dataset, inference.p_wrong), held)
+    return RowResults(
+        index, ids, labels, *found, excerpts(dataset, inference.p_wrong), held, fingerprints
+    )

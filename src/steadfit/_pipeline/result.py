@@ -26,8 +26,9 @@ class Origin:
     id: str | None
     ignore: tuple[str, ...]
     group: str | None
-    checked: str | None
+    checked: tuple[str, ...] | None
     reading: ReadOptions
+    trusted: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,11 @@ class Summary:
         config: The user's choices.
         origin: None for a fit from Python.
         counts: The rows that carry each given label.
-        n_checked: The rows that someone checked.
+        n_checked: The rows that someone checked, the trusted ones among them.
         notes: What was done with the data, such as columns left out.
         cautions: What may be wrong with the data, such as a class too small to judge.
+        n_trusted: The rows that came with their true label and no other.
+        n_corrected: The given labels that a check overturned.
     """
 
     config: Config
@@ -49,6 +52,8 @@ class Summary:
     n_checked: int
     notes: list[str]
     cautions: list[str]
+    n_trusted: int = 0
+    n_corrected: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +68,7 @@ class RowResults:
         p_wrong: How likely its label is wrong, or NaN.
         excerpts: A few cells of the top suspects by position, for the report.
         held: The predictions for those rows that were held out.
+        fingerprints: A number made of each row's cells, by which a list of checks finds it again.
     """
 
     index: pd.Index
@@ -72,6 +78,7 @@ class RowResults:
     p_wrong: Tensor
     excerpts: dict[int, Excerpt]
     held: OutOfFold
+    fingerprints: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)

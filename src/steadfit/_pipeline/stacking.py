@@ -21,10 +21,11 @@ from steadfit._learners.learner import Constant, FittedLearner, Learner
 from steadfit._learners.out_of_fold import OutOfFold, independent
 from steadfit._learners.scaling import Scaling
 from steadfit._notes import note, noting_warnings
+from steadfit._pipeline.checks import learn_from_checks, with_measured_rate
 from steadfit._pipeline.predictor import BlendModel
 from steadfit._progress import progress_bar
 from steadfit._threads import run_tasks
-from steadfit.noise.internal import Inference, NoiseFit, NoiseModel, Source, try_relabeller
+from steadfit.noise.internal import Inference, NoiseFit, NoiseModel, Source
 
 
 class Stacked(NamedTuple):
@@ -108,12 +109,11 @@ class CrossFit:
             if transition is None:
                 transition, source = model.identify()
             combiner = model.fit(transition)
-            combiner, cross_fitted = try_relabeller(
-                model.evidence, labels, folds, combiner, model.cross_fit(combiner, folds)
-            )
-            noise, inference = model.infer(combiner, source)
+            cross_fitted = model.cross_fit(combiner, folds)
+            combiner, cross_fitted, sample = learn_from_checks(model, folds, combiner, cross_fitted)
+            noise, inference = with_measured_rate(*model.infer(combiner, source), sample, labels)
         found = inference.probabilities.float(), cross_fitted.float(), inference.posterior.float()
-        held = OutOfFold(labels, folds, noise, *found, effect, model.stands_for)
+        held = OutOfFold(labels, folds, noise, *found, effect, sample)
         fitted = {name: self.fitted[name] for name in names}
         return Stacked(BlendModel(self.scaling, fitted, combiner), held, inference)
 
@@ -124,14 +124,14 @@ def model_the_noise(folds: CrossFit, learners: Sequence[Learner], stated: Tensor
     The likelihood gives no weight to a learner that adds nothing, so no round needs dropping.
     """
     stages = {f"{name} alone": logits.argmax(1) for name, logits in folds.logits.items()}
-    stacked = folds.stack(stated)
+    stacked, plain = folds.stack(stated), next(iter(folds.logits.values())).float().softmax(1)
     stages["blend and noise model"] = stacked.held.cross_fitted.argmax(1)
     if (noise := stacked.held.noise).matters:
         folds.train(learners, noise)
         if len(folds.logits) > len(stacked.model.learners):
             stacked = folds.stack(noise.transition, noise.source)
             stages["second round"] = stacked.held.cross_fitted.argmax(1)
-    return stacked._replace(held=replace(stacked.held, stages=stages))
+    return stacked._replace(held=replace(stacked.held, stages=stages, baseline=plain))
 
 
 def _fit_folds(

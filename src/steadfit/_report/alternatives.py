@@ -56,9 +56,7 @@ def compare_objectives(result: FitResult) -> Comparison:
         if name != goal.kind or goal.require:
             predictions = torch.zeros_like(held.labels.given)
             predictions[stands_for > 0] = sample.predict(common[name])
-            others[name] = scores(
-                held.weighted(stands_for).tally(predictions, best.labels).confusion
-            )
+            others[name] = scores(held.weighted(stands_for).confusion(predictions, best.labels))
     own = scores(torch.tensor(best.confusion, dtype=torch.float64))
     return Comparison(measures, own, others, shortened=sample is not held)
 
@@ -85,4 +83,4 @@ def _shortened(held: OutOfFold, stands_for: Tensor) -> OutOfFold:
     rows, halved = stands_for > 0, replace(held.weighted(stands_for), folds=held.folds % 2)
     names = "folds", "probabilities", "cross_fitted", "posterior"
     by_row = {name: getattr(halved, name)[rows] for name in names}
-    return replace(halved, labels=halved.labels.take(rows), **by_row)
+    return replace(halved, sample=None, labels=halved.labels.take(rows), **by_row)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steadfit._pipeline.assess import Figure
 from steadfit._pipeline.excerpts import SUSPECTS_SHOWN, Excerpt
+from steadfit._pipeline.figures import Figure
 from steadfit._pipeline.result import FitResult
 from steadfit._report.suspects import ranked
 
@@ -83,9 +83,12 @@ class Stage(NamedTuple):
 
 
 def judged_rows(result: FitResult) -> int | None:
-    """The number of held-out rows. For a network, only the row-level file knows it."""
+    """The rows that the headline's counts are scaled to. An old network's folder may not know."""
+    headline, given = result.performance.assessments[0], result.performance.by("given")
+    if known := (headline if headline.labels == "trusted" or not given else given).n_rows:
+        return known
     if result.rows is not None:
-        return len(result.rows.held.labels.given)
+        return len(result.rows.held.labels)
     return sum(result.summary.counts) if result.summary.config.mode == "blend" else None
 
 

@@ -6,18 +6,22 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from steadfit._learners import DEFAULT_LEARNERS
 from steadfit._pipeline.result import FitResult
+from steadfit._pipeline.verdicts import rule_verdicts
 from steadfit._report import numbers, words
 from steadfit._report.alternatives import compare_objectives
 from steadfit._report.inert import inert
-from steadfit._report.reproduce import reproduction
+from steadfit._report.reproduce import next_step, reproduction
 from steadfit._version import __version__
 
 _MOST_CLASSES_TABULATED = 15
 _LONGEST_NAME = 80
 
 
-def render(result: FitResult) -> bytes:
-    """The page in UTF-8. The same fit gives the same bytes."""
+def render(result: FitResult, *, tested_on: str | None = None) -> bytes:
+    """The page in UTF-8. The same fit gives the same bytes.
+
+    If the figures are those of a file that it was `tested_on`, the page holds those alone.
+    """
     performance, goal = result.performance, result.predictor.goal
     predictions, labels = numbers.prediction_table(result), numbers.label_table(result)
     classes = numbers.class_results(result, predictions)
@@ -42,6 +46,9 @@ def render(result: FitResult) -> bytes:
         summary=result.summary,
         performance=performance,
         descriptions={f"{each.name} alone": each.description for each in DEFAULT_LEARNERS},
+        tested_on=tested_on,
+        verdicts=rule_verdicts(result),
+        next_step=next_step(result),
         best=performance.assessments[0],
         judged_rows=numbers.judged_rows(result),
         has_rows=result.rows is not None,
@@ -51,7 +58,7 @@ def render(result: FitResult) -> bytes:
         weakest=weakest,
         plots=_plots(predictions, labels, weakest) if many else {},
         suspects=numbers.suspects(result),
-        stages=numbers.stages(performance.stages),
+        stages=numbers.stages(performance.stages) if performance.stages else [],
         comparison=compare_objectives(result) if result.rows else None,
         steps=reproduction(goal, result.summary),
     )

@@ -11,12 +11,13 @@ import numpy as np
 from steadfit._errors import InputError
 from steadfit._learners.probabilities import SCHEME
 from steadfit._pipeline.config import Config
-from steadfit._pipeline.result import Origin, Summary
+from steadfit._pipeline.result import FitResult, Origin, Summary
 from steadfit.attacks import Threat
 from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requirement
 from steadfit.objectives.internal import Goal
 
 _COSTS_FILE = "costs.csv"
+_SAMPLE = 200  # At worst, at a rate of a half, their interval reaches 5.8 points each way.
 
 
 class Snippet(NamedTuple):
@@ -50,12 +51,38 @@ def reproduction(goal: Goal, summary: Summary) -> list[Snippet]:
     return [*steps, Snippet(lead, _command(summary.origin, summary.config, flags))]
 
 
-def _command(origin: Origin, config: Config, aim: dict[str, Any]) -> str:
+def next_step(result: FitResult) -> Snippet | None:
+    """How to measure the labels, unless that is done."""
+    summary, origin = result.summary, result.summary.origin
+    n_rows = min(_SAMPLE, sum(summary.counts) - summary.n_checked)
+    if result.noise.interval is not None or result.noise.source == "stated" or not n_rows:
+        return None
+    lead = f"To measure it to within about 6 points, check {n_rows} random rows"
+    if origin is None:
+        return Snippet(
+            f"{lead}, and as many suspects to teach the model:",
+            f"rows = classifier.to_check({2 * n_rows})  # Fill in its column 'checked'.\n"
+            "classifier.fit(X, y, checked=rows)",
+        )
+    flags = {"top": 0, "sample": n_rows, "out": "to-check.csv"}
+    command = _command(
+        origin,
+        Config(learners=summary.config.learners, effort="quick", encoder=summary.config.encoder),
+        flags,
+        "audit",
+    )
+    return Snippet(f"{lead}, and fit again with --checked to-check.csv. This lists them:", command)
+
+
+def _command(origin: Origin, config: Config, aim: dict[str, Any], verb: str = "fit") -> str:
     columns = dict(vars(origin))
     data, reading = columns.pop("data") or ".", vars(columns.pop("reading"))
     columns["probabilities"] = [each.removeprefix(SCHEME) for each in config.learner_list[1:]]
-    words = ["steadfit", "fit", f"./{data}" if data.startswith("-") and data != "-" else data]
-    for name, value in (columns | aim | _settings(config) | reading).items():
+    settings, usual = _settings(config), _settings(Config())
+    if verb == "audit":
+        settings = {name: value for name, value in settings.items() if value != usual[name]}
+    words = ["steadfit", verb, f"./{data}" if data.startswith("-") and data != "-" else data]
+    for name, value in (columns | settings | reading | aim).items():
         words += _flag(name.replace("_", "-"), value)
     return shlex.join(words)
 

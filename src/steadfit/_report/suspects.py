@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 
 from steadfit._pipeline.result import FitResult, RowResults
+from steadfit.noise.internal import Draw
 
+_REASONS = np.array(["checked", "suspect", "random"], dtype=object)  # By `Draw`.
 _LEAST_LISTED = 50
 _LEAST_SHARE = 0.05
 
@@ -26,6 +28,21 @@ def ranked(rows: RowResults) -> np.ndarray:
     return open_rows[np.argsort(-rows.p_wrong.numpy()[open_rows], kind="stable")]
 
 
+def to_check(result: FitResult, n: int) -> pd.DataFrame:
+    """List `n` unchecked rows under their own index: half at random, and half top suspects."""
+    rows = result.require_rows()
+    suspects, sample = _draw(result, n // 2, n - n // 2)
+    table = label_issues(result).iloc[np.concatenate([sample, suspects])]
+    sampled = np.arange(len(table)) < len(sample)
+    return table.assign(
+        suggested=table["suggested"].astype(object).mask(sampled),
+        p_wrong=table["p_wrong"].mask(sampled),
+        reason=np.where(sampled, "sample", "suspect"),
+        round=_next_round(rows),
+        checked=None,
+    )
+
+
 def suspect_table(result: FitResult, *, top: int | None = None, sample: int = 0) -> pd.DataFrame:
     """List suspects as text, worst first, then a random sample, then the rows already checked.
 
@@ -33,32 +50,54 @@ def suspect_table(result: FitResult, *, top: int | None = None, sample: int = 0)
         result: The model.
         top: How many suspects. By default all that are likelier wrong than right, and no fewer
             than 5% of the rows, since mistakes that a model has learnt look less suspect.
-        sample: How many of the other rows to draw at random.
+        sample: How many rows to draw at random.
     """
     rows = result.require_rows()
-    order, p_wrong = ranked(rows), rows.p_wrong.numpy()
+    labels, order, p_wrong = rows.labels, ranked(rows), rows.p_wrong.numpy()
     if top is None:
         top = max(int((p_wrong[order] > 0.5).sum()), int(_LEAST_SHARE * len(order)), _LEAST_LISTED)
-    rest = order[top:]
-    drawn = np.random.default_rng(result.summary.config.seed).permutation(len(rest))[:sample]
-    parts = {
-        "suspect": order[:top],
-        "random": rest[np.sort(drawn)],
-        "checked": np.flatnonzero(rows.labels.checked.numpy() >= 0),
-    }
-    listed = np.concatenate(list(parts.values()))
-    names = np.array([*map(str, result.predictor.classes), ""], dtype=object)  # -1 gives "".
-    table = pd.DataFrame(
-        {
-            "row": [str(name) for name in rows.index[listed]],
-            "id": [rows.ids[position] if rows.ids else "" for position in listed],
-            "given": names[rows.labels.given.numpy()[listed]],
-            "suggested": names[rows.suggested.numpy()[listed]],
-            "p_wrong": [f"{value:.4f}" for value in p_wrong[listed]],
-            "checked": names[rows.labels.checked.numpy()[listed]],
-        },
-        dtype=object,
+    suspects, drawn = _draw(result, top, sample)
+    done = np.flatnonzero((labels.is_checked & ~labels.is_trusted).numpy())
+    listed, draws, rounds = (
+        np.concatenate([suspects, drawn, done]),
+        labels.drawn.numpy().copy(),
+        labels.rounds.numpy().copy(),
     )
-    if sample:
-        table["reason"] = np.repeat(list(parts), [len(part) for part in parts.values()])
+    draws[suspects], draws[drawn], rounds[order] = Draw.SUSPECT, Draw.SAMPLE, _next_round(rows)
+    names = np.array([*map(str, result.predictor.classes), ""], dtype=object)  # -1 gives "".
+    columns = {
+        "row": [str(name) for name in rows.index[listed]],
+        "id": [rows.ids[position] if rows.ids else "" for position in listed],
+        "given": names[labels.given.numpy()[listed]],
+        "suggested": names[rows.suggested.numpy()[listed]],
+        "p_wrong": [f"{value:.4f}" for value in p_wrong[listed]],
+        "checked": names[labels.checked.numpy()[listed]],
+        "reason": _REASONS[draws[listed]],
+        "round": [str(number) for number in rounds[listed]],
+    }
+    if rows.fingerprints is not None:
+        columns["fingerprint"] = list(map(fingerprint_text, rows.fingerprints[listed].tolist()))
+    table = pd.DataFrame(columns, dtype=object)
+    table.loc[np.isin(listed, drawn), ["suggested", "p_wrong"]] = ""
     return table
+
+
+def fingerprint_text(number: int) -> str:
+    """A letter leads, so that no spreadsheet takes it for a number."""
+    return f"r{number:012x}"
+
+
+def _draw(result: FitResult, n_suspects: int, n_sample: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draw the sample first, among all unchecked rows, so that it measures by itself.
+
+    Its rows are in random order and show no suggestion, which a checker would tend to follow.
+    """
+    rows = result.require_rows()
+    order = ranked(rows)
+    random = np.random.default_rng([result.summary.config.seed, _next_round(rows)])
+    sample = random.permutation(np.sort(order))[:n_sample]
+    return order[~np.isin(order, sample)][:n_suspects], sample
+
+
+def _next_round(rows: RowResults) -> int:
+    return int(rows.labels.rounds.max()) + 1

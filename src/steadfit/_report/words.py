@@ -1,113 +1,181 @@
 """The findings in plain sentences, shared by the terminal and the report."""
 
-from steadfit._pipeline.assess import Assessment, Figure, Robust, RuleResult
+from steadfit._pipeline.assess import Robust
+from steadfit._pipeline.figures import Assessment, Figure
 from steadfit._pipeline.result import FitResult
+from steadfit._pipeline.verdicts import RuleVerdict, judge_rules, what_if
 from steadfit.objectives.internal import DESCRIPTIONS, Goal
 
 LABELS = {
-    "checked": "against the labels that were checked",
-    "corrected": "estimated by correcting for wrong labels",
-    "given": "against the labels as given",
+    "checked": "measured on the checked rows",
+    "trusted": "measured on the trusted rows",
+    "given": "as agreement with the labels as given",
+    "corrected": "corrected for the noise that you stated",
 }
+STATEMENTS = {
+    "checked": "measured",
+    "trusted": "measured",
+    "given": "agreement",
+    "corrected": "stated",
+}
+CONDITION = "If the labels that look wrong are wrong, and no others"
 _PLAIN_NUMBERS = ("cost", "function", "mcc", "quadratic_kappa")
 
 
 def number(value: float, goal: Goal | str | None = None) -> str:
-    """Show a share as a percentage, and the score of a goal that is no share as it is."""
+    """Show a share as a percentage, a cost as a cost, and any other score as it is."""
     kind = goal.kind if isinstance(goal, Goal) else goal or "accuracy"
-    return f"{value:.1%}" if kind in DESCRIPTIONS and kind not in _PLAIN_NUMBERS else f"{value:.3g}"
+    if kind in DESCRIPTIONS and kind not in _PLAIN_NUMBERS:
+        return f"{value:.1%}"
+    return f"{-value if kind == 'cost' else value:z.3g}"
 
 
-def span(figure: Figure | None, goal: Goal | None = None) -> str:
+def difference(value: float, goal: Goal) -> str:
+    """Show the size of a change in the objective."""
+    share = number(value, goal).endswith("%")
+    return f"{100 * abs(value):.1f} points" if share else f"{abs(value):.3g}"
+
+
+def span(figure: Figure | None, goal: Goal | str | None = None) -> str:
     """Show an interval."""
     if figure is None or figure.low is None:
         return ""
+    is_cost = (goal.kind if isinstance(goal, Goal) else goal) == "cost"
     if figure.high is None:
-        return f"{number(figure.low, goal)} or more"
-    return f"{number(figure.low, goal)} to {number(figure.high, goal)}"
-
-
-def _bracketed(interval: str) -> str:
-    return f" (90% interval {interval})" if interval else ""
-
-
-def no_interval_sentence(assessment: Assessment) -> str:
-    """Say why the figures have no interval, or half of one, if that is so."""
-    if assessment.labels == "corrected":
-        return "The intervals have no upper end, as corrected figures tend to be too low."
-    if all(each is None or each.low is not None for each in assessment.recall):
-        return ""
-    return (
-        "There is no interval: some labels seem wrong, and how many cannot be told, so the true "
-        "figures may be well above these."
+        return f"{number(figure.low, goal)} or {'less' if is_cost else 'more'}"
+    return " to ".join(
+        number(end, goal) for end in (figure.low, figure.high)[:: -1 if is_cost else 1]
     )
+
+
+def _with_interval(figure: Figure, goal: Goal | str | None = None) -> str:
+    interval = span(figure, goal)
+    return number(figure.value, goal) + (f" (90% interval {interval})" if interval else "")
+
+
+def description(goal: Goal) -> str:
+    """The objective in plain words, as it is shown."""
+    return "the mean cost of a prediction" if goal.kind == "cost" else goal.description
 
 
 def score_sentence(goal: Goal, assessment: Assessment) -> str:
     """State the objective, its interval and the labels that it was counted with."""
     if assessment.score is None:
         return f"{goal.name} cannot be scored here: a function is not saved with its model."
-    return (
-        f"{goal.name}: {number(assessment.score.value, goal)}"
-        f"{_bracketed(span(assessment.score, goal))}, {LABELS[assessment.labels]}."
-    )
+    return f"{goal.name}: {_with_interval(assessment.score, goal)}, {LABELS[assessment.labels]}."
 
 
-def given_sentence(goal: Goal, best: Assessment, given: Assessment) -> str:
-    """Set the figure against the given labels beside a better-founded one."""
-    if best.labels == "checked":
-        return f"{score_sentence(goal, given)} Wrong labels make this one look worse."
-    return (
-        f"{score_sentence(goal, given)} This is the true figure only if the suspect rows are right "
-        "after all; checking some would tell."
-    )
-
-
-def rule_sentence(result: RuleResult) -> str:
-    """State whether a rule held, and by how much."""
-    if result.figure is None or result.margin is None:
-        return f"{result.rule}: not judged, as no row of its class was there."
-    return (
-        f"{result.rule}: {'met' if result.margin >= 0 else 'MISSED'} by "
-        f"{100 * abs(result.margin):.1f} points, at {number(result.figure.value)}"
-        f"{_bracketed(span(result.figure))}."
-    )
-
-
-def noise_sentence(result: FitResult) -> str:
-    """State the share of wrong labels, which is never called zero."""
-    rate, n_rows = result.noise.rate, sum(result.summary.counts)
-    assumed = result.noise.flipped
-    if rate is None:
-        allowed = f"The model allows for {assumed:.0%}; --noise 0 would trust them all. "
-        return (
-            "The share of wrong labels cannot be told: the classes overlap too much, or the rows "
-            f"are too few. {allowed if assumed >= 0.01 else ''}Checking a random sample would "
-            "settle it (steadfit audit --sample 200)."
+def context_sentences(result: FitResult) -> list[str]:
+    """Set the agreement with the given labels, and any what-if, beside the headline."""
+    goal, headline = result.predictor.goal, result.performance.assessments[0]
+    given, guess, sentences = result.performance.by("given"), what_if(result), []
+    if headline.score and given and given.score and given is not headline:
+        sentences.append(
+            f"Its agreement with the labels as given is {number(given.score.value, goal)}."
         )
-    if result.noise.source == "stated":
-        return f"You stated that {assumed:.0%} of the labels are wrong; {rate:.0%} look it."
-    amount = f"About {rate:.0%} of the labels ({round(rate * n_rows):,} of {n_rows:,})"
-    if result.performance.assessments[0].labels == "checked":
-        return (
-            f"{amount} are wrong, going by the {result.summary.n_checked:,} rows that were checked."
+        if given.score.value > (headline.score.high or headline.score.value):
+            sentences.append("That is higher because the model has learnt the labellers' mistakes.")
+        elif given.score.value < (headline.score.low or headline.score.value):
+            sentences.append(
+                "That is lower because a right answer to a wrong label counts as a miss."
+            )
+    if guess and guess.score:
+        sentences.append(
+            f"{CONDITION}, it is about {number(guess.score.value, goal)}. That is a what-if."
         )
-    return (
-        f"{amount if rate >= 0.01 else 'Under 1% of the labels'} look wrong. There may be more: "
-        "mistakes that are made consistently look right to a model."
+    return sentences
+
+
+def rule_sentence(verdict: RuleVerdict) -> str:
+    """State whether a rule is met, missed or unproven, by which labels, and what would prove it."""
+    if verdict.figure is None:
+        return f"{verdict.rule}: unproven, as no row of its class was there."
+    status = "MISSED" if verdict.status == "missed" else verdict.status
+    text = (
+        f"{verdict.rule}: {status}, at {_with_interval(verdict.figure)}, {LABELS[verdict.labels]}."
     )
+    if verdict.status != "met" and verdict.what_if is not None:
+        text += f" {CONDITION}, it is about {number(verdict.what_if)}."
+    if verdict.rows_needed:
+        rows = {"checked": "checked at random", "trusted": "trusted"}.get(
+            verdict.labels, "labelled"
+        )
+        text += (
+            f" About {float(f'{verdict.rows_needed:.2g}'):,.0f} more rows, {rows}, should prove it."
+        )
+    return text
+
+
+def margin_sentences(result: FitResult) -> list[str]:
+    """State what aiming above the floors cost, if it cost anything."""
+    goal, cost = result.predictor.goal, result.performance.margin_cost
+    if cost is None or cost < 5e-4:
+        return []
+    return [f"The margin over the floors cost {difference(cost, goal)} of {goal.name}."]
+
+
+def noise_sentences(result: FitResult) -> list[str]:
+    """State the share of wrong labels if it is measured, and otherwise that it is not."""
+    noise, summary = result.noise, result.summary
+    n_given, n_checked = (
+        sum(summary.counts) - summary.n_trusted,
+        summary.n_checked - summary.n_trusted,
+    )
+    if noise.interval is not None and noise.rate is not None:
+        found = summary.n_corrected or 0
+        low, left, high = (
+            max(0, round(n_given * x) - found)
+            for x in (noise.interval[0], noise.rate, noise.interval[1])
+        )
+        if n_checked == n_given:
+            return [
+                f"All {n_given:,} labels were checked: {found:,} ({noise.rate:.1%}) were wrong."
+            ]
+        return [
+            f"{_with_interval(Figure(noise.rate, *noise.interval))} of the given labels were "
+            f"wrong, measured with {n_checked:,} checked rows.",
+            f"The checks corrected {found:,}, and about {left:,} are left ({low:,} to {high:,}).",
+        ]
+    if noise.source == "stated":
+        return [f"You stated that {noise.flipped:.0%} of the labels are wrong."]
+    if noise.source == "checked":  # A model folder of format 1 holds no interval.
+        return [f"About {noise.rate:.0%} of the labels were wrong, going by {n_checked:,} checks."]
+    sentences = ["The share of wrong labels is not measured."]
+    if n_checked:
+        corrected = f", which corrected {summary.n_corrected:,}," if summary.n_corrected else ""
+        sentences.append(
+            f"The {n_checked:,} checks{corrected} are too few, or no random sample of the "
+            "labels as they were given."
+        )
+    if noise.rate is not None:
+        sentences.append(
+            f"{CONDITION}, it is {f'about {noise.rate:.0%}' if noise.rate >= 0.01 else 'under 1%'}."
+        )
+    elif noise.matters:
+        sentences.append(
+            f"Training allows for {noise.flipped:.0%}; --noise 0 would trust them all."
+        )
+    return [
+        *sentences,
+        "Consistent mistakes look right to a model, and classes that overlap look like mistakes.",
+    ]
+
+
+def is_measured(result: FitResult) -> bool:
+    """Tell whether the noise is known well enough for p_wrong to be shown as a chance."""
+    noise = result.noise
+    return noise.interval is not None or (noise.source == "stated" and noise.matters)
 
 
 def robust_sentences(robust: Robust) -> list[str]:
     """State the objective and the rules under attack, and how far such figures can be trusted."""
     objective, assessment, sentences = robust.objective, robust.assessment, []
     if assessment.score is not None:
-        value, *ends = (number(x, objective) for x in assessment.score if x is not None)
         sentences.append(
-            f"Under the attack {robust.threat}, {objective} is {value}"
-            f"{_bracketed(' to '.join(ends))}, {LABELS[assessment.labels]}."
+            f"Under the attack {robust.threat}, {objective} is "
+            f"{_with_interval(assessment.score, objective)}, {LABELS[assessment.labels]}."
         )
-    sentences += [f"Under attack, {rule_sentence(result)}" for result in assessment.rules]
+    sentences += [f"Under attack, {rule_sentence(each)}" for each in judge_rules(assessment)]
     if robust.exact:
         return [*sentences, "That is exact: a linear model's worst inputs are solved for."]
     return [*sentences, "That is an upper bound: a stronger attack than ours may find more."]
@@ -120,7 +188,7 @@ def threat_sentences(result: FitResult) -> list[str]:
         return []
     sentences = robust_sentences(robust)
     if robust.assessment.labels == "given" and (result.noise.rate or 0) >= 0.01:
-        sentences.append("Wrong labels make it look worse, and cannot be corrected for here.")
+        sentences.append("Any wrong labels count in that, and cannot be corrected for here.")
     objective, scores = robust.selection
     winner, *others = (f"{name} ({number(s, objective)})" for name, s in scores.items())
     return [

@@ -23,11 +23,13 @@ from steadfit._network.attack import ModelSelection
 from steadfit._network.model import NetworkModel, TunedEncoder
 from steadfit._network.row_network import RowNetwork
 from steadfit._network.standardiser import Standardiser
-from steadfit._pipeline.assess import Assessment, Figure, Performance, Robust, RuleResult
+from steadfit._pipeline.assess import Performance, Robust
 from steadfit._pipeline.config import Config
 from steadfit._pipeline.excerpts import Excerpt
+from steadfit._pipeline.figures import Assessment, Figure, RuleResult
 from steadfit._pipeline.predictor import BlendModel, Predictor
 from steadfit._pipeline.result import FitResult, Origin, RowResults, Summary
+from steadfit._sample import CheckedSample
 from steadfit._storage import keys
 from steadfit._storage.keys import TUPLE, Codec, State, many, nested, part, record, renamed, row
 from steadfit.attacks import Threat
@@ -80,8 +82,13 @@ SETTINGS = record(
     Config, "mode effort encoder seed noise threat", noise=STATED_NOISE, threat=THREAT
 )
 READING = record(ReadOptions, "separator encoding decimal date_order header header_row sheet")
+_FIRST = Codec(lambda names: names[0], lambda name: (name,))
 ORIGIN = record(
-    Origin, "data target id ignore group checked reading", ignore=TUPLE, reading=READING
+    Origin,
+    "data target id ignore group checked reading",
+    ignore=TUPLE,
+    checked=_FIRST,
+    reading=READING,
 )
 SUMMARY = record(Summary, "counts n_checked notes cautions")
 NOISE = record(NoiseFit, "transition prior noise_rate:rate", keys.FLOATS, noise_rate=keys.PLAIN)
@@ -98,10 +105,10 @@ PERFORMANCE = record(
 )
 
 # The release also stored held_out.transition, .prior, .tiny and .in_doubt, which repeat the above.
-_HELD_OUT = "probabilities unseen:cross_fitted posterior folds checked_weights:stands_for"
+_HELD_OUT = "probabilities unseen:cross_fitted posterior folds"
 _SCALAR = Codec(lambda value: torch.tensor(value, dtype=torch.float64), float)
 HELD_OUT = record(OutOfFold, f"{_HELD_OUT} design_effect", design_effect=_SCALAR)
-HELD_LABELS, LABELS = record(Labels, "given checked weights"), record(Labels.of, "given checked")
+HELD_LABELS, LABELS = record(Labels.of, "given checked weights"), record(Labels.of, "given checked")
 ROWS, EXCERPT = record(RowResults, "suggested p_wrong"), record(Excerpt, "cells image")
 
 
@@ -140,7 +147,10 @@ def read(state: State) -> FitResult:
     config = SETTINGS.read(found["settings"], objective=goal.objective, require=goal.require)
     origin = ORIGIN.read(found["source"]) if found["source"] else None
     summary = SUMMARY.read(found, config=config, origin=origin)
-    return FitResult(predictor, _read_noise(state), PERFORMANCE.read(found), summary, None)
+    noise, performance = _read_noise(state), PERFORMANCE.read(found)
+    if noise.source != "stated":  # The release put a what-if first.
+        performance.assessments.sort(key=lambda each: each.labels == "corrected")
+    return FitResult(predictor, noise, performance, summary, None)
 
 
 def write_rows(rows: RowResults) -> dict[str, Tensor]:
@@ -150,6 +160,7 @@ def write_rows(rows: RowResults) -> dict[str, Tensor]:
     encoded = json.dumps(text | {"stages": list(held.stages), "excerpts": excerpts}, default=str)
     tensors = LABELS.write(rows.labels) | ROWS.write(rows) | nested("stage", held.stages)
     tensors |= nested("held_out", HELD_OUT.write(held) | HELD_LABELS.write(held.labels))
+    tensors |= {"held_out.checked_weights": held.sample and held.sample.stands_for}
     tensors |= {"json": torch.frombuffer(bytearray(encoded.encode()), dtype=torch.uint8)}
     return {
         key: each for key, each in (tensors | {"table": held.table}).items() if each is not None
@@ -163,13 +174,19 @@ def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
     index = pd.Index(names, tupleize_cols=len(text["index_names"]) > 1)
     labels, table = HELD_LABELS.read(stored, n_classes=len(noise.prior)), tensors.get("table")
     stages = {name: tensors[f"stage.{name}"] for name in text["stages"]}
+    sample = None
+    if (stands_for := stored.get("checked_weights")) is not None:
+        guesses = stored["unseen"] * noise.transition.T[labels.given] + 1e-12
+        sample = CheckedSample(guesses / guesses.sum(1, keepdim=True), stands_for)
     return ROWS.read(
         tensors,
         index=index.set_names(text["index_names"]),
         ids=text["ids"],
         labels=LABELS.read(tensors, n_classes=len(noise.prior)),
         excerpts={int(at): EXCERPT.read(each) for at, each in text["excerpts"].items()},
-        held=HELD_OUT.read(stored, labels=labels, noise=noise, stages=stages, table=table),
+        held=HELD_OUT.read(
+            stored, labels=labels, noise=noise, stages=stages, table=table, sample=sample
+        ),
     )
 
 

@@ -12,14 +12,28 @@ from steadfit._network.model import NetworkModel
 from steadfit._pipeline.predictor import Predictor
 from steadfit._pipeline.result import FitResult, RowResults
 from steadfit._storage import format1
-from steadfit._storage.keys import State
+from steadfit._storage.keys import TUPLE, State, nested, part, record
 from steadfit.noise.internal import NoiseFit
+
+NOISE = record(dict, "noise_source:source noise_interval:interval", noise_interval=TUPLE)
+SUMMARY = record(dict, "n_trusted n_corrected")
+PERFORMANCE = record(dict, "baseline margin_cost")
+ORIGIN = record(dict, "checked_files:checked trusted", checked_files=TUPLE)
+DRAWS = record(dict, "drawn rounds")
 
 
 def write(result: FitResult) -> State:
     """Describe a result, but for its rows."""
     state, config = format1.write(result), result.summary.config
-    state["findings"]["noise_source"] = result.noise.source
+    found, origin = state["findings"], result.summary.origin
+    found |= (
+        NOISE.write(result.noise)
+        | SUMMARY.write(result.summary)
+        | PERFORMANCE.write(result.performance)
+    )
+    found["source"] |= ORIGIN.write(origin) if origin else {}
+    for entry, each in zip(found["assessments"], result.performance.assessments, strict=True):
+        entry["n_rows"] = each.n_rows
     state["findings"]["settings"]["learners"] = [
         each if isinstance(each, str) else {str(key): str(column) for key, column in each.items()}
         for each in config.learner_list
@@ -39,10 +53,15 @@ def read(state: State) -> FitResult:
     config = result.summary.config
     if (learners := found["settings"]["learners"]) != ["default"]:
         config = replace(config, learners=learners)
-    noise = replace(result.noise, source=found["noise_source"])
+    noise, origin = replace(result.noise, **NOISE.read(found)), result.summary.origin
+    origin = origin and replace(origin, **ORIGIN.read(found["source"]))
+    assessments = [
+        format1.ASSESSMENT.read(each, n_rows=each["n_rows"]) for each in found["assessments"]
+    ]
+    performance = result.performance._replace(assessments=assessments, **PERFORMANCE.read(found))
     predictor = _read_columns(result.predictor, state["columns"])
-    summary = replace(result.summary, config=config)
-    return replace(result, predictor=predictor, noise=noise, summary=summary)
+    summary = replace(result.summary, config=config, origin=origin, **SUMMARY.read(found))
+    return FitResult(predictor, noise, performance, summary, None)
 
 
 def _read_columns(predictor: Predictor, stored: State) -> Predictor:
@@ -63,9 +82,23 @@ def _read_columns(predictor: Predictor, stored: State) -> Predictor:
 
 def write_rows(rows: RowResults) -> dict[str, Tensor]:
     """Describe the rows as tensors."""
-    return format1.write_rows(rows)
+    held = rows.held
+    own = DRAWS.write(held.labels) | {
+        "baseline": held.baseline,
+        "guesses": held.sample and held.sample.guesses,
+    }
+    added = DRAWS.write(rows.labels) | nested("held_out", own) | {"fingerprints": rows.fingerprints}
+    return format1.write_rows(rows) | {key: each for key, each in added.items() if each is not None}
 
 
 def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
     """Undo `write_rows`."""
-    return format1.read_rows(tensors, noise)
+    rows, stored = format1.read_rows(tensors, noise), part("held_out", tensors)
+    held = replace(
+        rows.held,
+        labels=replace(rows.held.labels, **DRAWS.read(stored)),
+        sample=rows.held.sample and replace(rows.held.sample, guesses=stored["guesses"]),
+        baseline=stored.get("baseline"),
+    )
+    labels = replace(rows.labels, **DRAWS.read(tensors))
+    return replace(rows, labels=labels, held=held, fingerprints=tensors.get("fingerprints"))

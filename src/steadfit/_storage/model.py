@@ -40,9 +40,9 @@ def load_model(path: Path, *, with_rows: bool = True) -> FitResult:
         return replace(result, rows=version.read_rows(tensors, result.noise))
 
 
-def save_report(result: FitResult, path: Path) -> None:
+def save_report(result: FitResult, path: Path, tested_on: str | None = None) -> None:
     """Write the report alone."""
     from steadfit._report.page import render
 
     with atomic_file(path) as draft:
-        draft.write_bytes(render(result))
+        draft.write_bytes(render(result, tested_on=tested_on))

@@ -16,7 +16,7 @@ def audit(
     data: Data,
     /,
     *,
-    columns: Columns,
+    columns: Columns | None = None,
     out: Path | None = None,
     top: Annotated[int | None, _NOT_NEGATIVE] = None,
     sample: Annotated[int, _NOT_NEGATIVE] = 0,
@@ -30,21 +30,21 @@ def audit(
         out: The CSV file to write, in place of stdout.
         top: How many suspects to list. By default all that are likelier wrong than right, and at
             least 5% of the rows.
-        sample: Add this many rows drawn at random. Once checked, they give an unbiased share of
-            wrong labels.
+        sample: Add this many rows drawn at random. Once checked, they measure the share of wrong
+            labels, and the model.
     """
     check_output(out, inputs=[data])
 
     from steadfit._report.suspects import suspect_table
-    from steadfit._report.words import noise_sentence
+    from steadfit._report.words import noise_sentences
     from steadfit.cli._files import fit_file
 
-    result = fit_file(data, columns, Aim(), training or Training(), reading)
+    result = fit_file(data, columns or Columns(), Aim(), training or Training(), reading)
     table = suspect_table(result, top=top, sample=sample)
     with output(out, encoding="utf-8-sig") as file:
         file.write(inert_csv(table, shown=is_shown(file)))
     tell(
-        noise_sentence(result),
+        *noise_sentences(result),
         f"Listed {len(table):,} rows{f' in {out}' if out else ''}. Write the right label in the "
         "'checked' column of those you look at, and pass the file to fit with --checked.",
     )

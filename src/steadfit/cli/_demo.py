@@ -1,5 +1,6 @@
 """`steadfit demo`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,25 +14,29 @@ if TYPE_CHECKING:
 _THINNED = (3, 5, 8)
 _KEPT_SHARE = 0.3
 _FLIP_RATE = 0.25
+_SAMPLED, _SUSPECTS = 150, 50
 
 
 def demo(*, out: Path = Path("steadfit-demo")) -> None:
     """Spoil a real data set on purpose, and compare steadfit with a plain classifier on it.
 
     Args:
-        out: The folder for train.csv, test.csv and the model.
+        out: The folder for train.csv, test.csv, the checks and the model.
     """
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.metrics import accuracy_score, recall_score
 
     from steadfit._errors import InputError
-    from steadfit._report.suspects import ranked
+    from steadfit._report.inert import inert_csv
+    from steadfit._report.suspects import suspect_table
+    from steadfit._report.words import context_sentences, noise_sentences, score_sentence
     from steadfit._storage.folder import check_destination
     from steadfit._storage.model import save_model
     from steadfit.cli._files import fit_file
     from steadfit.cli._summary import show_fit
 
-    train, wrong, test = _spoilt_digits()
+    train, true, test = _spoilt_digits()
+    wrong, checks = true != train["digit"].to_numpy(), out / "demo-checks.csv"
     tables = {
         out / "train.csv": train.to_csv(index=False),
         out / "test.csv": test.to_csv(index=False),
@@ -48,33 +53,53 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
         f"training, and {wrong.sum()} of the {len(train)} training labels ({wrong.mean():.0%}) "
         f"were changed at random. Neither classifier is told. The {len(test)} test rows are clean."
     )
-    say()
     for path, text in tables.items():
         with output(path) as file:
             file.write(text)
-    result = fit_file(out / "train.csv", Columns(target="digit", id="id"), Aim(), Training(), None)
-    show_fit(result, out / "model", save_model(result, out / "model"))
+
+    _heading("1. Fit, with nothing but the spoilt labels")
+    columns = Columns(target="digit", id="id")
+    first = fit_file(out / "train.csv", columns, Aim(), Training(), None)
+    say(score_sentence(first.predictor.goal, first.performance.assessments[0]))
+    say(" ".join(context_sentences(first)))
+    say(" ".join(noise_sentences(first)))
+
+    _heading(f"2. Check {_SAMPLED} random rows and the top {_SUSPECTS} suspects")
+    listed = suspect_table(first, top=_SUSPECTS, sample=_SAMPLED)
+    listed["checked"] = listed["id"].map(dict(zip(train["id"], map(str, true), strict=True)))
+    with output(checks) as file:
+        file.write(inert_csv(listed))
+    caught = (listed["checked"] != listed["given"])[listed["reason"] == "suspect"].sum()
+    say(f"The demo fills in {checks} from the labels it spoilt. {caught} suspects were wrong.")
+
+    _heading("3. Fit again, with the checks")
+    second = fit_file(
+        out / "train.csv", replace(columns, checked=(str(checks),)), Aim(), Training(), None
+    )
+    show_fit(second, out / "model", save_model(second, out / "model"))
 
     pixels = train.columns.drop(["id", "digit"])
     plain = HistGradientBoostingClassifier(random_state=0).fit(train[pixels], train["digit"])
-    ours = result.predictor.classes[result.predictor.predict(test).indices.numpy()].astype(int)
+    answers = {"plain boosted trees": plain.predict(test[pixels])}
+    for name, result in {"steadfit": first, "steadfit, after the checks": second}.items():
+        indices = result.predictor.predict(test).indices.numpy()
+        answers[name] = result.predictor.classes[indices].astype(int)
     rows = []
-    for name, predicted in {
-        "plain boosted trees": plain.predict(test[pixels]),
-        "steadfit": ours,
-    }.items():
+    for name, predicted in answers.items():
         recalls = recall_score(test["digit"], predicted, average=None)
         figures = accuracy_score(test["digit"], predicted), recalls.mean(), recalls.min()
         rows.append([name, *(f"{figure:.1%}" for figure in figures)])
-    say()
-    say("On the clean test rows:", bold=True)
+    _heading("On the clean test rows:")
     show_table(["", "accuracy", "balanced accuracy", "worst class's recall"], rows, text_columns=1)
-    caught = wrong[ranked(result.require_rows())[: wrong.sum()]].sum()
-    say(f"Of the {wrong.sum()} most suspect rows, {caught} are among those that were changed.")
+
+
+def _heading(text: str) -> None:
+    say()
+    say(text, bold=True)
 
 
 def _spoilt_digits() -> tuple["pd.DataFrame", "np.ndarray", "pd.DataFrame"]:
-    """The training rows, which of their labels are wrong, and the clean test rows."""
+    """The training rows, their true labels, and the clean test rows."""
     import numpy as np
     import torch
     from sklearn.datasets import load_digits
@@ -89,4 +114,4 @@ def _spoilt_digits() -> tuple["pd.DataFrame", "np.ndarray", "pd.DataFrame"]:
     train = train[spared | ~train["digit"].isin(_THINNED)]
     generator = torch.Generator().manual_seed(0)
     noisy = flip_labels(torch.tensor(train["digit"].to_numpy()), _FLIP_RATE, generator=generator)
-    return train.assign(digit=noisy.labels.numpy()), noisy.flipped.numpy(), test
+    return train.assign(digit=noisy.labels.numpy()), train["digit"].to_numpy(), test

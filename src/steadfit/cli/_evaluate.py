@@ -1,10 +1,11 @@
 """`steadfit evaluate`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from steadfit._errors import InputError
 from steadfit.cli._options import Data, Reading
-from steadfit.cli._terminal import say, show_json, tell
+from steadfit.cli._terminal import check_output, say, show_json, tell
 
 
 def evaluate(
@@ -14,6 +15,7 @@ def evaluate(
     *,
     target: str | None = None,
     threat: str | None = None,
+    report: Path | None = None,
     json: bool = False,
     reading: Reading = None,
 ) -> None:
@@ -25,12 +27,18 @@ def evaluate(
         target: The column of labels, if it is not named as in training.
         threat: Also attack the rows, within a threat such as linf:0.1 in the columns' own units.
             By default, the one that the model was fitted against.
+        report: Also write the figures as a report, to this HTML file.
         json: Print the figures as JSON.
     """
+    check_output(report, inputs=[data])
+
+    from steadfit._pipeline.assess import Performance
     from steadfit._pipeline.evaluate import evaluate as measure
     from steadfit._pipeline.evaluate import evaluate_threat
+    from steadfit._pipeline.verdicts import judge_rules
     from steadfit._progress import showing_progress
-    from steadfit._storage.model import load_model
+    from steadfit._report.words import rule_sentence
+    from steadfit._storage.model import load_model, save_report
     from steadfit.cli._files import read_labelled
     from steadfit.cli._summary import assessment_json, robust_json, show_assessment, show_robust
 
@@ -53,12 +61,17 @@ def evaluate(
     if threat is not None or fitted.performance.robust is not None:
         with showing_progress():
             robust, curve = evaluate_threat(fitted, frame, frame[target], threat)
+    if report is not None:
+        summary = replace(fitted.summary, counts=result.counts, cautions=result.notes)
+        performance = Performance([result.assessment], {}, [], robust)
+        save_report(replace(fitted, summary=summary, performance=performance), report, data.name)
     if json:
         figures = assessment_json(goal, result.assessment, result.counts)
         show_json(figures | robust_json(goal, robust, result.counts, curve))
         return
-    say(f"Measured on {sum(result.counts):,} rows of {data}.")
+    say(f"Tested on {sum(result.counts):,} rows of {data}.")
     say()
-    show_assessment(goal, [result.assessment], result.counts, robust)
+    remarks = list(map(rule_sentence, judge_rules(result.assessment)))
+    show_assessment(goal, result.assessment, result.counts, remarks, robust)
     if robust is not None:
         show_robust(robust, curve)

@@ -1,23 +1,28 @@
 """From a file and the roles of its columns to a fitted model."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
 
 from steadfit._data.options import ReadOptions
 from steadfit._data.table import read_table
-from steadfit._errors import InputError, suggest
+from steadfit._errors import InputError, listing, suggest
 from steadfit._learners.probabilities import SCHEME
+from steadfit._notes import collecting_notes
 from steadfit._pipeline.config import Config
 from steadfit._pipeline.fit import fit
 from steadfit._pipeline.result import FitResult, Origin
 from steadfit._progress import showing_progress
-from steadfit.cli._checked import read_checked
+from steadfit.cli._checked import fingerprints, read_checked
 from steadfit.cli._objective import chosen_objective
 from steadfit.cli._options import Aim, Columns, Training
 from steadfit.cli._terminal import tell
+from steadfit.cli._trusted import is_images, with_trusted
 
 
 def read_labelled(
@@ -49,40 +54,85 @@ def fit_file(
     config = Config(
         objective=chosen_objective(aim, reading=reading), require=aim.require, **options
     )
-    checked_file = Path(columns.checked) if columns.checked else None
-    checked_file = checked_file if checked_file and checked_file.is_file() else None
-    roles = {
-        "--target": columns.target,
-        "--id": columns.id,
-        "--group": columns.group,
-        "--checked": None if checked_file else columns.checked,
-    }
-    for flag, name in roles.items():
-        if flag != "--target" and name == columns.target:
-            raise InputError(f"--target and {flag} both name {name!r}. Give {flag} another column.")
+    columns = _for_images(columns, data)
+    lists = [Path(name) for name in columns.checked if Path(name).is_file()]
+    roles = _roles(columns, [name for name in columns.checked if Path(name) not in lists])
     frame = read_labelled(data, reading, roles)
     for name in columns.ignore:
         _require_column(frame, name, "--ignore", data)
-    labels, ids, groups, checked = (
-        None if name is None else frame[name] for name in roles.values()
+    labels, ids, _, checked = (None if name is None else frame[name] for name in roles.values())
+    prints = fingerprints(frame.drop(columns=[*filter(None, [columns.target, roles["--checked"]])]))
+    found = [] if checked is None else [checked.dropna().to_frame("checked")]
+    with collecting_notes() as notes:
+        found += [read_checked(path, frame, labels, ids, prints) for path in lists]
+    tell(*notes)
+    if columns.trusted is not None:
+        frame, trusted = with_trusted(frame, columns, _read_trusted(columns, reading, frame))
+        found, prints = [*found, trusted], np.pad(prints, (0, len(trusted)))
+    names = [Path(name).name if Path(name) in lists else name for name in columns.checked]
+    origin = Origin(
+        data.name,
+        str(columns.target),
+        columns.id,
+        columns.ignore,
+        columns.group,
+        tuple(names) or None,
+        reading or ReadOptions(),
+        columns.trusted.name if columns.trusted else None,
     )
-    if checked_file:
-        checked = read_checked(checked_file, frame[columns.target], ids)
-    features = frame.drop(columns=[*filter(None, roles.values()), *columns.ignore])
-    checked_name = checked_file.name if checked_file else columns.checked
-    named: dict[str, Any] = vars(columns) | {
-        "checked": checked_name,
-        "reading": reading or ReadOptions(),
-    }
-    del named["probabilities"]  # The config holds them.
-    origin, names = Origin(data.name, **named), None if ids is None else ids.fillna("").tolist()
+    # The paths of images name their rows, and are what there is to learn from.
+    dropped = [
+        name
+        for name in roles.values()
+        if name and not (name == columns.id and is_images(frame[name]))
+    ]
     with showing_progress():
         result = fit(
-            features, labels, config, groups=groups, checked=checked, ids=names, origin=origin
+            frame.drop(columns=[*dropped, *columns.ignore]),
+            frame[columns.target],
+            config,
+            groups=frame[columns.group] if columns.group else None,
+            checked=pd.concat(found) if found else None,
+            ids=frame[columns.id].fillna("").tolist() if columns.id else None,
+            fingerprints=torch.tensor(prints),
+            origin=origin,
         )
     warnings = result.summary.cautions + result.performance.warnings
     tell(*result.summary.notes, *(f"Warning: {text}" for text in warnings))
     return result
+
+
+def _for_images(columns: Columns, data: Path) -> Columns:
+    """A folder of images has its labels in the names of its subfolders."""
+    if columns.target is None and not data.is_dir():
+        raise InputError("Name the column of labels with --target COLUMN.")
+    return replace(columns, target=columns.target or "label")
+
+
+def _roles(columns: Columns, checked: list[str]) -> dict[str, str | None]:
+    if len(checked) > 1:
+        raise InputError(
+            f"--checked {listing(checked)} are no files, and only one can be a column."
+        )
+    roles = {"--target": columns.target, "--id": columns.id, "--group": columns.group}
+    roles["--checked"] = checked[0] if checked else None
+    for flag, name in roles.items():
+        if flag != "--target" and name == columns.target:
+            raise InputError(f"--target and {flag} both name {name!r}. Give {flag} another column.")
+    return roles
+
+
+def _read_trusted(
+    columns: Columns, reading: ReadOptions | None, data: pd.DataFrame
+) -> pd.DataFrame:
+    assert columns.trusted is not None
+    verbatim = list(filter(None, [columns.target, columns.id, columns.group]))
+    frame, notes = read_table(
+        columns.trusted, reading, verbatim=verbatim, loosely=True, expected=list(data)
+    )
+    tell(*notes)
+    _require_column(frame, str(columns.target), "--target", columns.trusted)
+    return frame
 
 
 def _require_column(frame: pd.DataFrame, name: str, flag: str, data: Path) -> None:

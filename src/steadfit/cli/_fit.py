@@ -10,7 +10,7 @@ def fit(
     data: Data,
     /,
     *,
-    columns: Columns,
+    columns: Columns | None = None,
     out: Path = Path("model"),
     json: bool = False,
     aim: Aim | None = None,
@@ -31,7 +31,7 @@ def fit(
     from steadfit.cli._summary import fit_json, show_fit
 
     check_destination(out)
-    result = fit_file(data, columns, aim or Aim(), training or Training(), reading)
+    result = fit_file(data, columns or Columns(), aim or Aim(), training or Training(), reading)
     files = save_model(result, out)
     if json:
         show_json(fit_json(result, out))

@@ -22,21 +22,24 @@ class Columns:
     """The roles of the columns.
 
     Args:
-        target: The column of labels. An empty cell marks an unlabelled row.
+        target: The column of labels. An empty cell marks an unlabelled row. A folder of images
+            needs none.
         id: A column that names each row. It is no feature, and is copied to the output.
         ignore: A column to leave out. Repeat the flag for several.
         group: Rows with the same value here, such as one patient's, are held out together.
-        checked: Trusted labels for some rows: a column, or a suspects.csv whose "checked" column
-            has been filled in.
+        checked: True labels for some rows: a list whose "checked" column has been filled in, or a
+            column. Repeat the flag for several.
+        trusted: A file of further rows whose labels are right. They teach and measure the model.
         probabilities: Columns named by this prefix and then a class hold someone's probabilities,
             as from a language model. They join the learners. Repeat the flag for several.
     """
 
-    target: str
+    target: str | None = None
     id: str | None = None
     ignore: _Repeatable = ()
     group: str | None = None
-    checked: str | None = None
+    checked: _Repeatable = ()
+    trusted: Path | None = None
     probabilities: _Repeatable = ()
 
 

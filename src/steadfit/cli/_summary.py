@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from steadfit._pipeline.assess import Assessment, Figure, Robust
+from steadfit._pipeline.assess import Robust
+from steadfit._pipeline.figures import Assessment, Figure
 from steadfit._pipeline.result import FitResult
+from steadfit._pipeline.verdicts import RuleVerdict, judge_rules, rule_verdicts, what_if
 from steadfit._report import words
+from steadfit._report.reproduce import next_step
 from steadfit._report.suspects import suspect_table
 from steadfit.cli._terminal import say, show_table
 from steadfit.objectives.internal import Goal
@@ -16,16 +19,17 @@ _PURPOSES = {"report.html": "the report, to read or send on", "suspects.csv": "r
 
 
 def show_assessment(
-    goal: Goal, assessments: list[Assessment], counts: list[int], robust: Robust | None = None
+    goal: Goal,
+    best: Assessment,
+    counts: list[int],
+    remarks: list[str],
+    robust: Robust | None = None,
 ) -> None:
-    """Print the objective, the rules and each class's figures, by the first kind of label."""
-    best, *others = assessments
+    """Print the objective, what there is to say of it and the rules, and each class's figures."""
     say(words.score_sentence(goal, best), bold=True)
-    say(f"That is {goal.description}. {words.no_interval_sentence(best)}".rstrip())
-    for other in others:
-        say(words.given_sentence(goal, best, other))
-    for result in best.rules:
-        say(words.rule_sentence(result))
+    say(f"That is {words.description(goal)}.")
+    for remark in filter(None, remarks):
+        say(remark)
     shown = list(range(len(counts)))
     if len(shown) > _CLASSES_SHOWN:
         shown.sort(key=lambda index: (best.recall[index] or Figure(2)).value)
@@ -60,29 +64,21 @@ def show_fit(fitted: FitResult, out: Path, files: list[str]) -> None:
     summary, performance, goal = fitted.summary, fitted.performance, fitted.predictor.goal
     say(f"Learnt from {sum(summary.counts):,} rows. These figures are from held-out rows.")
     say()
-    show_assessment(goal, performance.assessments, summary.counts, performance.robust)
+    remarks = [
+        " ".join(words.context_sentences(fitted)),
+        *map(words.rule_sentence, rule_verdicts(fitted)),
+    ]
+    remarks += words.margin_sentences(fitted)
+    show_assessment(goal, performance.assessments[0], summary.counts, remarks, performance.robust)
     say()
     if sentences := words.threat_sentences(fitted):
         say(" ".join(sentences))
         say()
-    stages = (f"{name} {words.number(score, goal)}" for name, score in performance.stages.items())
-    say(f"Step by step{', with no attack' if performance.robust else ''}: {', '.join(stages)}.")
-    say()
-    say(words.noise_sentence(fitted))
-    suspects = suspect_table(fitted, top=_SUSPECTS_SHOWN).query(
-        "checked == '' and given != suggested"
-    )
-    columns = [
-        "row",
-        *(["id"] if summary.origin and summary.origin.id else []),
-        "given",
-        "suggested",
-    ]
-    if len(suspects):
-        say("The most suspect rows:")
-        cells = suspects[[*columns, "p_wrong"]].itertuples(index=False)
-        rows = ([*row[:-1], f"{float(row[-1]):.0%}"] for row in cells)
-        show_table([*columns, "chance it is wrong"], rows, text_columns=len(columns))
+    say(" ".join(words.noise_sentences(fitted)))
+    if step := next_step(fitted):
+        say(step.lead)
+        say(f"  {step.code}", wrap=False)
+    _show_suspects(fitted)
     say()
     say(f"The model is in {out}. Use it with: steadfit predict {out} NEW_DATA")
     for name, purpose in _PURPOSES.items():
@@ -90,20 +86,40 @@ def show_fit(fitted: FitResult, out: Path, files: list[str]) -> None:
             say(f"  {out / name}: {purpose}")
 
 
-def assessment_json(goal: Goal, assessment: Assessment, counts: list[int]) -> dict[str, Any]:
-    """The figures of `show_assessment`."""
+def _show_suspects(fitted: FitResult) -> None:
+    table = suspect_table(fitted, top=_SUSPECTS_SHOWN).query("checked == '' and given != suggested")
+    columns = ["row", *(["id"] if fitted.require_rows().ids else []), "given", "suggested"]
+    if words.is_measured(fitted):
+        table = table.assign(
+            **{"chance it is wrong": [f"{float(p):.0%}" for p in table["p_wrong"]]}
+        )
+    if len(table):
+        header = [*columns, *(["chance it is wrong"] if words.is_measured(fitted) else [])]
+        say()
+        say("The most suspect rows:")
+        show_table(header, table[header].itertuples(index=False), text_columns=len(columns))
+
+
+def assessment_json(
+    goal: Goal, assessment: Assessment, counts: list[int], verdicts: list[RuleVerdict] | None = None
+) -> dict[str, Any]:
+    """The figures of `show_assessment`. By default the rules are judged by the same labels."""
     return {
         "objective": goal.name,
         "labels": assessment.labels,
+        "statement": words.STATEMENTS[assessment.labels],
         "score": _figure(assessment.score),
         "rules": [
             {
-                "rule": rule,
-                "met": None if margin is None else margin >= 0,
-                "margin": margin,
-                **(_figure(figure) or {}),
+                "rule": each.rule,
+                "status": each.status,
+                "met": None if each.figure is None else each.status == "met",
+                "labels": each.labels,
+                "margin": each.margin,
+                "rows_needed": each.rows_needed,
+                **(_figure(each.figure) or {}),
             }
-            for rule, figure, margin in assessment.rules
+            for each in (judge_rules(assessment) if verdicts is None else verdicts)
         ],
         "classes": [
             {"class": name, "rows": rows, "recall": _figure(found), "precision": _figure(right)}
@@ -136,12 +152,21 @@ def robust_json(
 def fit_json(fitted: FitResult, out: Path) -> dict[str, Any]:
     """The figures of `show_fit`."""
     summary, performance = fitted.summary, fitted.performance
+    given, guess = performance.by("given"), what_if(fitted)
     return {
         "model": str(out),
-        **assessment_json(fitted.predictor.goal, performance.assessments[0], summary.counts),
-        "score_on_given_labels": _figure(performance.assessments[-1].score),
+        **assessment_json(
+            fitted.predictor.goal, performance.assessments[0], summary.counts, rule_verdicts(fitted)
+        ),
+        "score_on_given_labels": _figure(given.score if given else None),
+        "what_if_score": guess.score.value if guess and guess.score else None,
+        "margin_cost": performance.margin_cost,
         **robust_json(fitted.predictor.goal, performance.robust, summary.counts),
         "noise_rate": fitted.noise.rate,
+        "noise_source": fitted.noise.source,
+        "noise_interval": fitted.noise.interval,
+        "checked_rows": summary.n_checked - summary.n_trusted,
+        "corrected_labels": summary.n_corrected,
         "stages": performance.stages,
         "notes": summary.notes,
         "warnings": summary.cautions + performance.warnings,

@@ -23,10 +23,12 @@ def tell(*notes: str) -> None:
         print(inert(note), file=sys.stderr)
 
 
-def say(line: str = "", *, bold: bool = False) -> None:
+def say(line: str = "", *, bold: bool = False, wrap: bool = True) -> None:
     """Print a paragraph of the result, wrapped if a person is reading it."""
     console = _console()
-    console.print(Text(inert(line), "bold" if bold else ""), soft_wrap=not console.is_terminal)
+    console.print(
+        Text(inert(line), "bold" if bold else ""), soft_wrap=not (wrap and console.is_terminal)
+    )
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int) -> None:

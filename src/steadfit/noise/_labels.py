@@ -1,6 +1,7 @@
 """All the evidence on the labels of some rows."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Self
 
 import numpy as np
@@ -8,6 +9,15 @@ import torch
 from torch import Tensor
 
 TINY_CLASS = 10  # A class with fewer rows is taken on trust.
+
+
+class Draw(IntEnum):
+    """How a row came to be checked. Model folders store these numbers."""
+
+    UNRECORDED = 0  # Or not checked at all.
+    SUSPECT = 1
+    SAMPLE = 2  # At random, among the rows that no earlier round had checked.
+    TRUSTED = 3  # It came with its true label and no other. Its `given` only repeats that.
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +29,16 @@ class Labels:
         given: The labels that came with the data.
         checked: The true class, where someone has checked the row.
         weights: How much each row counts.
+        drawn: The `Draw` of each row.
+        rounds: The list that asked for it, counting from 1; 0 if that is not known.
     """
 
     n_classes: int
     given: Tensor
     checked: Tensor
     weights: Tensor
+    drawn: Tensor
+    rounds: Tensor
 
     @classmethod
     def of(
@@ -33,11 +47,17 @@ class Labels:
         n_classes: int,
         checked: Tensor | None = None,
         weights: Tensor | None = None,
+        drawn: Tensor | None = None,
+        rounds: Tensor | None = None,
     ) -> Self:
         """By default no row is checked, and all count alike."""
         checked = torch.full(given.shape, -1) if checked is None else checked
         weights = torch.ones(given.shape) if weights is None else weights
-        return cls(n_classes, given.cpu().long(), checked.cpu().long(), weights.cpu().double())
+        record = (
+            torch.zeros(given.shape).long() if x is None else x.long() for x in (drawn, rounds)
+        )
+        given, checked = given.cpu().long(), checked.cpu().long()
+        return cls(n_classes, given, checked, weights.cpu().double(), *record)
 
     def __len__(self) -> int:
         return len(self.given)
@@ -50,6 +70,16 @@ class Labels:
     @property
     def is_checked(self) -> Tensor:
         return self.checked >= 0
+
+    @property
+    def is_trusted(self) -> Tensor:
+        """Marks the checked rows that say nothing of the given labels."""
+        return self.drawn == Draw.TRUSTED
+
+    @property
+    def is_wrong(self) -> Tensor:
+        """Marks the rows whose given label a check has overturned."""
+        return self.is_checked & (self.checked != self.given)
 
     @property
     def best(self) -> Tensor:

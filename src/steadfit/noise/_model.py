@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from steadfit.noise._combiner import Combiner, floored_log_probs, with_unmixed
+from steadfit.noise._draws import sample_weights
 from steadfit.noise._identify import choose_transition
 from steadfit.noise._labels import Labels
 from steadfit.noise._likelihood import (
@@ -18,9 +19,10 @@ from steadfit.noise._likelihood import (
     joint_log_probs,
     safe_log,
 )
-from steadfit.noise._tally import checked_weights, count
+from steadfit.noise._tally import count
 from steadfit.noise._transition import NoiseFit, Source
 
+_ASSUMED_FLIPS = 0.05  # To rank suspects where no flips are seen. It moves no rank.
 _CHANCE = 2.5  # Standard errors.
 _MOST_CELLS = 1_000_000  # Rows times classes; the few parameters need no more.
 
@@ -50,7 +52,7 @@ class NoiseModel:
         if self.stands_for is None:
             return transition, source
         # Count T, unless the checked rows bear out the learners', which rests on far more rows.
-        labels, weights = self.labels, self.stands_for * self.labels.weights
+        labels, weights = self.labels, self.stands_for * self._of_given.weights
         counts = count(labels.best, labels.given, labels.n_classes, weights)
         counts *= weights.sum() / weights.square().sum()  # To their effective number (Kish).
         kept = transition.diagonal()
@@ -89,36 +91,43 @@ class NoiseModel:
         posterior, own = joint.softmax(1), one_hot(evidence.labels, len(transition)).bool()
         prior = evidence.weights @ posterior / evidence.weights.sum()
         # Checked rows also show the consistent mistakes, which the learners take for right.
-        counted = evidence.weights * (1 if self.stands_for is None else self.stands_for)
+        counted = self._of_given.weights * (1 if self.stands_for is None else self.stands_for)
         rate = float(counted @ posterior.masked_fill(own, 0).sum(1) / counted.sum())
         noise = NoiseFit(source, transition, prior, rate)
         informed = noise.matters or relabeller is not None
         if source in ("uncertain", "none"):
             noise = NoiseFit("uncertain" if informed else "none", transition, prior, None)
-        # With T near the identity, q only repeats the label, and the features alone must decide.
-        verdict = posterior if informed else (log_true + evidence.allowed.log()).softmax(1)
-        p_wrong = verdict.masked_fill(own, 0).sum(1)
-        if noise.source == "uncertain" and relabeller is None:
+        p_wrong, suggested = posterior.masked_fill(own, 0).sum(1), posterior.argmax(1)
+        if not informed:  # Then q only repeats the label, and the features must decide.
+            features = (log_true + evidence.allowed.log()).softmax(1)
+            p_wrong = _unexpected(features[own], prior[evidence.labels], _ASSUMED_FLIPS)
+            suggested = features.argmax(1).where(p_wrong > _ASSUMED_FLIPS, evidence.labels)
+        elif noise.source == "uncertain" and relabeller is None:
             # A guess at T may have the wrong shape, so how unexpected the label is counts as much.
-            surprise = 1 - (log_true.exp() @ transition)[own]
+            surprise = _unexpected(log_true.exp()[own], prior[evidence.labels], noise.flipped)
             p_wrong = p_wrong.lerp(surprise, 0.5 * (evidence.allowed.sum(1) > 1).double())
-        return noise, Inference(log_true.exp(), posterior, p_wrong, verdict.argmax(1))
+        return noise, Inference(log_true.exp(), posterior, p_wrong, suggested)
 
     @cached_property
     def stands_for(self) -> Tensor | None:
         """How many rows each checked row stands for, if they can stand for all."""
         labels = self.labels
-        if not labels.is_checked.any():
+        if not (labels.is_checked & ~labels.is_trusted).any():
             return None
         log_given = self._plain.log_true(self.evidence.log_probs).gather(1, labels.given[:, None])
-        return checked_weights(labels.checked, labels.given, -log_given[:, 0])
+        return sample_weights(labels, -log_given[:, 0])
+
+    @cached_property
+    def _of_given(self) -> Evidence:
+        """Trusted rows have no label of their own, so they say nothing of T."""
+        return self.evidence._replace(weights=self.labels.weights * ~self.labels.is_trusted)
 
     @cached_property
     def _plain(self) -> Combiner:
-        return fit_given_labels(self.evidence.take(self._sample))
+        return fit_given_labels(self._of_given.take(self._sample))
 
     def _transition_from_learners(self) -> tuple[Tensor, Source]:
-        sample, tiny = self.evidence.take(self._sample), self.labels.tiny
+        sample, tiny = self._of_given.take(self._sample), self.labels.tiny
         identity = torch.eye(self.labels.n_classes).double()
         if not (sample.allowed.sum(1) > 1).any():  # No row is open to doubt.
             return identity, "none"
@@ -133,3 +142,12 @@ class NoiseModel:
     def _log_true(self, combiner: Combiner, rows: Tensor) -> Tensor:
         chunks = (self.evidence.log_probs[:, chunk] for chunk in rows.split(len(self._sample)))
         return torch.cat([combiner.log_true(chunk) for chunk in chunks])
+
+
+def _unexpected(chance: Tensor, share: Tensor, flips: float) -> Tensor:
+    """The chance that a label is wrong, were some labels drawn anew by the classes' shares.
+
+    One minus the `chance` of the label's class would not do: it is near 1 for every rare class.
+    """
+    redrawn = flips * share
+    return redrawn * (1 - chance) / ((1 - flips) * chance + redrawn).clamp(min=1e-300)

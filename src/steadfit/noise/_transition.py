@@ -28,17 +28,25 @@ class NoiseFit:
         transition: T[true, given].
         prior: The share of each true class.
         rate: The share of wrong labels; None if the source is "uncertain" or "none".
+        interval: Its 90% interval, if checked rows measured it.
     """
 
     source: Source
     transition: Tensor
     prior: Tensor
     rate: float | None
+    interval: tuple[float, float] | None = None
 
     @property
     def flipped(self) -> float:
         """The share of the labels that T changes."""
         return float(self.prior @ (1 - self.transition.diagonal()))
+
+    @property
+    def looks_clean(self) -> bool:
+        """Whether a sample, and not one of all rows, found next to no wrong labels."""
+        low, high = self.interval or (0, 0)
+        return low < high and (self.rate or 0) < _NEGLIGIBLE
 
     @property
     def matters(self) -> bool:

@@ -23,7 +23,7 @@ from steadfit.objectives._bind import bind_to_outputs
 from steadfit.objectives._goal import WORST_CASE, Goal
 from steadfit.objectives._metrics import confusion_matrix, soft_targets
 from steadfit.objectives._search import OffsetSearch
-from steadfit.objectives._specs import Objective, Require
+from steadfit.objectives._specs import EVERY, Objective, Require
 
 _LINEAR = ("accuracy", "balanced_accuracy", "cost")  # Their Bayes rule is exact.
 _ROUNDING = 0.02  # How far probabilities that were printed or stored coarsely may be off.
@@ -140,6 +140,7 @@ def tune_rule(
     weights: Tensor | None = None,
     prior: Tensor | None = None,
     fixed: Tensor | None = None,
+    headroom: bool = True,
 ) -> DecisionRule:
     """Fit the decision rule for a goal. The same inputs give the same rule.
 
@@ -153,8 +154,9 @@ def tune_rule(
         targets: Class probabilities of the same shape, or class indices.
         weights: How often each row counts.
         prior: The class frequencies behind `probabilities`; by default those of `targets`.
-        fixed: Marks classes too small to tune on. They keep their starting offset and stay out of
-            worst cases, unless a rule names them.
+        fixed: Marks classes too small to tune on. Unless a rule names them, they stay out of
+            worst cases, and take no more of the predictions than their own rows earn.
+        headroom: Whether to aim above the floors. If not, the caller has raised them already.
     """
     probabilities = probabilities.detach().cpu().double()
     if not probabilities.isfinite().all():
@@ -167,13 +169,38 @@ def tune_rule(
     goal = goal.without(fixed)
 
     start = bayes_rule(goal, mass.sum(0) if prior is None else prior.cpu().double())
+    named = [goal.groups(rule).any(0) for rule in goal.require if rule.classes != EVERY]
+    held_back = fixed & (sizes > 0) & (torch.stack([fixed & False, *named]).sum(0) == 0)
+    earned = _earned(start.scores(probabilities), targets, held_back & (start.gain is None))
+    start = DecisionRule(start.offsets + earned, start.gain)
     search = OffsetSearch(goal, probabilities, start.scores(probabilities), mass, sizes, fixed)
+    search.headroom *= headroom
     shifts = torch.zeros_like(sizes)
     if goal.kind not in _LINEAR or search.misses(shifts):
         shifts = search.run()
     margins = goal.margins(search.confusion(shifts)).tolist()
     shortfall = {rule: -gap for rule, gap in zip(goal.rules, margins, strict=True) if gap < 0}
     return DecisionRule(start.offsets + shifts, start.gain, shortfall)
+
+
+def _earned(scores: Tensor, targets: Tensor, tiny: Tensor) -> Tensor:
+    """Lower the offset of each tiny class that would take more rows than its evidence earns.
+
+    Divided by its share, the noise in a stray label's probability outbids classes that overlap. So
+    a class may take as many others' rows as it has rows, and as many again for each that it finds.
+    """
+    shifts, sizes = scores.new_zeros(len(tiny)), targets.sum(0)
+    for _ in range(3 * bool(tiny.any())):  # The rows that one gives up may go to another.
+        predictions = (scores + shifts).argmax(1)
+        taken = predictions.bincount(minlength=len(sizes))
+        for label in (tiny & (taken > 2 * sizes.clamp(min=1))).nonzero().flatten().tolist():
+            rows = (predictions == label).nonzero()[:, 0]
+            top = (scores[rows] + shifts).topk(2).values
+            leads, order = (top[:, 0] - top[:, 1]).sort(descending=True)
+            hits, count = targets[rows[order], label].cumsum(0), torch.arange(1, len(rows) + 1)
+            kept = int((count * (count - hits <= sizes[label].clamp(min=1) * (1 + hits))).max())
+            shifts[label] -= leads[kept] + 1e-9 if kept < len(rows) else 0
+    return shifts
 
 
 def bayes_rule(goal: Goal, prior: Tensor) -> DecisionRule:

@@ -35,6 +35,7 @@ DESCRIPTIONS = {
     "cost": "minus the mean cost of a prediction",
 }
 WORST_CASE = ("min_recall", "head_tail_recall", "g_mean", "h_mean")
+_NUDGE = 1e-5
 SPECS = {"cost": Cost, "head_tail_recall": HeadTailRecall, "quadratic_kappa": QuadraticKappa}
 
 
@@ -136,6 +137,35 @@ class Goal:
         if self.kind == "head_tail_recall":
             return metrics.group_recalls(confusion, self.tail)
         return self._score(metrics.shares(confusion))[..., None]
+
+    @property
+    def recall_groups(self) -> Tensor | None:
+        """If the score is the lowest mean recall of some groups of classes, mark each group."""
+        if self.kind == "min_recall":
+            return torch.eye(len(self.classes), dtype=torch.bool)[self._judged]
+        tail = self._mask(self.tail)
+        return (
+            torch.stack([tail, ~tail]) & self._judged if self.kind == "head_tail_recall" else None
+        )
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest score that there can be."""
+        if self.kind == "cost" and self.costs is not None:
+            return -float(self.costs.max()), -float(self.costs.min())
+        signed = self.kind in ("mcc", "quadratic_kappa")
+        return (-np.inf, np.inf) if self.kind == "function" else (-float(signed), 1.0)
+
+    def gradient(self, confusion: Tensor) -> Tensor:
+        """Of the score; by finite differences for a function that autograd cannot follow."""
+        if not self.differentiable:
+            steps = _NUDGE * torch.eye(confusion.numel()).to(confusion).view(-1, *confusion.shape)
+            return (self.score(confusion + steps) - self.score(confusion)).view_as(
+                confusion
+            ) / _NUDGE
+        with torch.enable_grad():
+            (found,) = torch.autograd.grad(self.score(at := confusion.clone().requires_grad_()), at)
+        return found.nan_to_num(0, 0, 0)
 
     @property
     def rules(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +13,26 @@ from steadfit.objectives._goal import Goal
 from steadfit.objectives._interval import interval
 from steadfit.objectives._metrics import shares
 
+Status = Literal["met", "missed", "unproven"]
+
+
+def rule_status(floor: float, low: float | None, high: float | None) -> Status:
+    """A rule is met if its whole 90% interval clears the floor, and missed if none of it does.
+
+    Examples:
+        >>> [rule_status(floor, 0.85, 0.95) for floor in (0.8, 0.9, 0.99)]
+        ['met', 'unproven', 'missed']
+    """
+    if low is not None and low >= floor - 1e-12:
+        return "met"
+    return "missed" if high is not None and high < floor - 1e-12 else "unproven"
+
 
 class Verdict(NamedTuple):
-    """Whether a rule held: its `value`, with a 90% `interval`, and its `margin` over the floor."""
+    """How a rule fared: its `value`, with a 90% `interval`, and its `margin` over the floor.
+
+    It is `met` only if the whole interval clears the floor; see also `status`.
+    """
 
     rule: str
     met: bool
@@ -23,39 +40,44 @@ class Verdict(NamedTuple):
     margin: float
     interval: tuple[float, float]
 
+    @property
+    def status(self) -> Status:
+        """One of "met", "missed" and "unproven"."""
+        return rule_status(self.value - self.margin, *self.interval)
+
     def __str__(self) -> str:
         if np.isnan(self.value):
             return f"{self.rule}: not judged, as the rows hold none of its class"
-        return (
-            f"{self.rule}: {'met' if self.met else 'missed'} by {abs(self.margin):.3f} "
-            f"({self.value:.3f}, 90% interval {self.interval[0]:.3f} to {self.interval[1]:.3f})"
-        )
+        low, high = self.interval
+        ends = f"90% interval {low:.3f} to {high:.3f}"
+        return f"{self.rule}: {self.status}, at {self.value:.3f} ({ends})"
 
 
-def verdicts(
-    goal: Goal, counts: Tensor, corrected: Callable[[Tensor], Tensor] = shares
-) -> tuple[Verdict, ...]:
-    """Judge each rule, with its interval.
-
-    Args:
-        goal: The objective and its rules.
-        counts: Rows by [label, prediction], shape `(..., classes, classes)`.
-        corrected: Turns such counts into one confusion matrix by true class.
-    """
-    if not goal.require:
-        return ()
-    values, low, high = interval(lambda drawn: goal.rule_values(corrected(drawn)), counts)
-    figures = torch.stack([values, goal.margins(corrected(counts)), low, high], 1).tolist()
+def verdicts(goal: Goal, figures: Tensor) -> tuple[Verdict, ...]:
+    """Judge each rule by its row of [value, low, high]."""
     return tuple(
-        Verdict(rule, margin >= 0, value, margin, (lowest, highest))
-        for rule, (value, margin, lowest, highest) in zip(goal.rules, figures, strict=True)
+        Verdict(
+            str(rule),
+            rule_status(rule.at_least, low, high) == "met",
+            value,
+            round(value - rule.at_least, 12),
+            (low, high),
+        )
+        for rule, (value, low, high) in zip(goal.require, figures.tolist(), strict=True)
     )
 
 
+def rule_figures(
+    goal: Goal, counts: Tensor, to_confusion: Callable[[Tensor], Tensor] = shares
+) -> Tensor:
+    """Give [value, low, high] for each rule, from rows counted by [label, prediction]."""
+    return torch.stack(interval(lambda drawn: goal.rule_values(to_confusion(drawn)), counts), 1)
+
+
 def warn_if_missed(rules: tuple[Verdict, ...], advice: str, *, stacklevel: int) -> None:
-    """Warn of each rule that unseen rows did not show to be met."""
-    if missed := "; ".join(str(verdict) for verdict in rules if not verdict.met):
-        warnings.warn(f"On unseen rows, {missed}. {advice}", SteadfitWarning, stacklevel + 1)
+    """Warn of each rule whose value on unseen rows lies below its floor."""
+    if short := "; ".join(str(verdict) for verdict in rules if not verdict.margin >= 0):
+        warnings.warn(f"On unseen rows, {short}. {advice}", SteadfitWarning, stacklevel + 1)
 
 
 def shortfall(goal: Goal, confusion: Tensor, headroom: Tensor) -> Tensor:

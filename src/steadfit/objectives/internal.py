@@ -5,9 +5,17 @@ from steadfit.objectives._custom import UnsavedFunction
 from steadfit.objectives._decision import bayes_rule, tune_rule
 from steadfit.objectives._gain import LEAST_MIX, Policy, logit_gradient, pair_chances, pair_gains
 from steadfit.objectives._goal import DESCRIPTIONS, SPECS, Goal, as_number, find_class
-from steadfit.objectives._interval import interval
+from steadfit.objectives._interval import LEVEL, interval
 from steadfit.objectives._losses import csst_loss, csst_mask, logit_adjusted_loss
 from steadfit.objectives._metrics import ratio, shares, soft_targets
 from steadfit.objectives._multipliers import Multipliers, check_differentiable, instant_multipliers
 from steadfit.objectives._specs import Objective, Require, requirements
-from steadfit.objectives._verdict import Verdict, shortfall, verdicts, warn_if_missed
+from steadfit.objectives._verdict import (
+    Status,
+    Verdict,
+    rule_figures,
+    rule_status,
+    shortfall,
+    verdicts,
+    warn_if_missed,
+)

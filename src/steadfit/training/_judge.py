@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from steadfit.noise import corrected_confusion
 from steadfit.objectives import confusion_matrix
-from steadfit.objectives.internal import Goal, Verdict, shortfall, verdicts
+from steadfit.objectives.internal import Goal, Verdict, shortfall
 from steadfit.training._adversary import attack
 from steadfit.training._criterion import cross_entropy, for_each_peer
 from steadfit.training._data import Minibatch, Rows, labels_of
@@ -70,6 +71,8 @@ class Judge:
             self.unseen = NoisyRows.unchecked(settings.test, len(goal.classes), None)
         elif goal.require:
             self.steering, self.unseen = self.steering.set_aside(settings.seed)
+        if isinstance(settings.noise, str):  # An estimated T may choose the epoch, but not judge.
+            self.unseen = replace(self.unseen, transition=None)
         self.headroom = self.steering.headroom(goal)
 
     def rules(self, peers: Peers) -> tuple[Verdict, ...]:
@@ -77,7 +80,7 @@ class Judge:
         if not self.goal.require:
             return ()
         predictions = self._logits(peers, self.unseen.rows).softmax(-1).mean(0).argmax(-1)
-        return verdicts(self.goal, self.unseen.counts(predictions), self.unseen.confusion)
+        return self.unseen.verdicts(self.goal, predictions)
 
     def __call__(self, peers: Peers) -> EpochScores:
         rows = self.steering.rows

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +12,22 @@ import torch
 from torch import Tensor
 
 from steadfit._errors import InputError, SteadfitWarning
-from steadfit.noise import corrected_confusion, estimate_noise
-from steadfit.noise.internal import as_transition
+from steadfit._sample import CheckedSample
+from steadfit.noise import estimate_noise
+from steadfit.noise.internal import (
+    LEAST_SAMPLE,
+    Labels,
+    NoiseModel,
+    Tally,
+    cross_fit_relabeller,
+    stated_transition,
+)
 from steadfit.objectives import confusion_matrix
-from steadfit.objectives.internal import Goal, shares, soft_targets
+from steadfit.objectives.internal import Goal, Verdict, rule_figures, soft_targets, verdicts
 from steadfit.training._data import Rows, labels_of
 
 _SET_ASIDE = 0.25
+_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +39,16 @@ class NoisyRows:
         n_classes: The number of the model's outputs.
         transition: T[true, given], or None if the labels are taken to be right.
         checked: Each row's true class where someone has checked it, else -1.
+        sample: What makes measurements of the checked rows, if they are enough.
+        estimated: Whether T rests on the labels alone, so that it may steer but not judge.
     """
 
     rows: Rows
     n_classes: int
     transition: Tensor | None
     checked: Tensor
+    sample: CheckedSample | None = None
+    estimated: bool = False
 
     @classmethod
     def unchecked(cls, rows: Rows, n_classes: int, transition: Tensor | None) -> "NoisyRows":
@@ -58,10 +71,18 @@ class NoisyRows:
         """The total weight of each label."""
         return self.weights @ self.targets
 
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels.of(labels_of(self.rows.targets), self.n_classes, self.checked, self.weights)
+
+    @property
+    def as_judge(self) -> "NoisyRows":
+        """The same rows, for figures that are claimed."""
+        return replace(self, transition=None) if self.estimated else self
+
     def subset(self, rows: Tensor) -> "NoisyRows":
-        return NoisyRows(
-            self.rows.subset(rows), self.n_classes, self.transition, self.checked[rows]
-        )
+        sample = self.sample and self.sample.take(rows)
+        return replace(self, rows=self.rows.subset(rows), checked=self.checked[rows], sample=sample)
 
     def headroom(self, goal: Goal) -> Tensor:
         """How far above its floor to aim each constraint, when these rows steer."""
@@ -91,23 +112,23 @@ class NoisyRows:
         posterior = estimate_noise(logits(), given, noise=self.transition, **known).posterior
         return posterior * self.weights[:, None]
 
-    def counts(self, predictions: Tensor) -> Tensor:
-        """Count rows by [label, prediction]: first the unchecked rows, then the checked ones."""
-        targets, is_checked = self.targets, self.checked >= 0
-        weights = self.weights * len(self.rows.active) / self.weights.sum()
-        return torch.stack(
-            [
-                part.sum() * confusion_matrix(targets, predictions, self.n_classes, weights=part)
-                for part in (weights * ~is_checked, weights * is_checked)
-            ]
-        )
+    def confusion(self, predictions: Tensor) -> Tensor:
+        """C[true, predicted]: by the checked sample, or else by the labels, corrected by T."""
+        if self.sample is not None:
+            return self.sample.measure(self.labels, predictions).confusion
+        return self._tally(predictions).confusion
 
-    def confusion(self, counts: Tensor) -> Tensor:
-        """Turn `counts` into C[true, predicted]. The model has no say in the correction."""
-        unchecked, checked = counts
-        if self.transition is not None and unchecked.any():
-            unchecked = unchecked.sum() * corrected_confusion(unchecked, self.transition)
-        return shares(unchecked + checked)
+    def verdicts(self, goal: Goal, predictions: Tensor) -> tuple[Verdict, ...]:
+        """Judge each rule, with its interval."""
+        if self.sample is not None:
+            return verdicts(goal, self.sample.measure(self.labels, predictions).rules(goal))
+        return verdicts(goal, rule_figures(goal, *self._tally(predictions))) if goal.require else ()
+
+    def _tally(self, predictions: Tensor) -> Tally:
+        shares = confusion_matrix(self.targets, predictions, self.n_classes, weights=self.weights)
+        return Tally.of(
+            shares * len(self.rows.active), None if (self.checked >= 0).all() else self.transition
+        )
 
 
 def read_validation(rows: Rows, logits: Tensor, noise: Any, checked: Any) -> NoisyRows:
@@ -116,19 +137,29 @@ def read_validation(rows: Rows, logits: Tensor, noise: Any, checked: Any) -> Noi
     known = torch.full_like(labels, -1) if checked is None else _as_checked(checked, logits)
     if noise is None and checked is None:
         return NoisyRows(rows, n_classes, None, known)
-    if noise is not None and not (isinstance(noise, str) and noise == "auto"):
-        return NoisyRows(rows, n_classes, as_transition(noise, n_classes), known)
-    estimate = estimate_noise(logits, labels, weights=rows.weights, checked=known)
-    if math.isnan(estimate.rate):
-        warnings.warn(
-            "The validation rows do not tell wrong labels from hard rows, so unchecked labels are "
-            "taken to be right. Check more rows, or pass a rate or a matrix as noise=.",
-            SteadfitWarning,
-            stacklevel=3,
-        )
-    return NoisyRows(
-        rows, n_classes, None if math.isnan(estimate.rate) else estimate.transition, known
-    )
+    read = NoisyRows(rows, n_classes, None, known)
+    if (transition := stated_transition("auto" if noise is None else noise, n_classes)) is None:
+        estimate = estimate_noise(logits, labels, weights=rows.weights, checked=known)
+        if math.isnan(estimate.rate):
+            warnings.warn(
+                "The validation rows do not tell wrong labels from hard rows, so unchecked labels "
+                "are taken to be right. Check more rows, or pass a rate or a matrix as noise=.",
+                SteadfitWarning,
+                stacklevel=3,
+            )
+        read = replace(read, estimated=True)
+        transition = None if math.isnan(estimate.rate) else estimate.transition
+    return replace(read, transition=transition, sample=_random_sample(read.labels, logits))
+
+
+def _random_sample(labels: Labels, logits: Tensor) -> CheckedSample | None:
+    """If every row is checked, there is nothing to guess."""
+    checked = labels.is_checked
+    if checked.sum() < LEAST_SAMPLE or checked.all():
+        return None
+    evidence, folds = NoiseModel(logits[None], labels).evidence, torch.arange(len(labels)) % _FOLDS
+    guesses = cross_fit_relabeller(evidence, labels, folds).posterior
+    return CheckedSample(guesses, checked / checked.double().mean())
 
 
 def _as_checked(checked: Any, logits: Tensor) -> Tensor:

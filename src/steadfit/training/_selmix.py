@@ -20,7 +20,6 @@ from steadfit.objectives.internal import (
     Verdict,
     bind_to_outputs,
     check_differentiable,
-    verdicts,
     warn_if_missed,
 )
 from steadfit.training._augment import as_augment
@@ -40,10 +39,11 @@ class FineTuned:
         objective: The objective's name.
         start: The objective before fine-tuning.
         score: The objective after it.
-        rules: For each rule: `rule`, `met`, `value`, `margin` and the 90% `interval` of the value.
+        rules: For each rule: `rule`, `status`, `met`, `value`, `margin` and its 90% `interval`.
         unseen: Whether these figures come from rows that had no part in the fine-tuning. If not,
             they come from the validation rows, and flatter the result.
-        corrected: Whether they are estimates, corrected for wrong labels.
+        corrected: Whether they rest on checked rows or on a noise that you stated. If not, they
+            are agreement with the given labels: an estimated noise steers, but never judges.
         best_round: The round whose weights were kept; 0 if none improved on the start.
         history: For round 0 and each later one: "round", and the validation "score" and "margins".
         transition: The noise matrix T[true, given] that was given or estimated, if any.
@@ -164,7 +164,8 @@ def selmix(
             judging = NoisyRows.unchecked(rows["test"], n_classes, None)
         elif goal.require:
             steering, judging = steering.set_aside(seed)
-        before = judging.counts(network.logits(judging.rows).argmax(1))
+        unseen, judging = judging is not steering, judging.as_judge
+        before = network.logits(judging.rows).argmax(1)
 
         partners = None if unlabelled is None else read.unlabelled(unlabelled, "unlabelled")
         change = None if augment is None else as_augment(augment)
@@ -172,16 +173,16 @@ def selmix(
         history, best_round = run.run(rounds, lr or run.default_rate())
         everyone.agree(list(network.tuned.parameters()))  # Under torchrun each did the same work.
 
-        after = judging.counts(network.logits(judging.rows).argmax(1))
-        start, score = (goal.score(judging.confusion(counts)).item() for counts in (before, after))
-        rules = verdicts(goal, after, judging.confusion)
+        after = network.logits(judging.rows).argmax(1)
+        start, score = (goal.score(judging.confusion(each)).item() for each in (before, after))
+        rules = judging.verdicts(goal, after)
     warn_if_missed(rules, "The round nearest to the rules was kept.", stacklevel=2)
     return FineTuned(
         objective=goal.name,
         start=start,
         score=score,
         rules=rules,
-        unseen=judging is not steering,
+        unseen=unseen,
         corrected=judging.transition is not None or bool((judging.checked >= 0).any()),
         best_round=best_round,
         history=history,

@@ -91,7 +91,7 @@ class Rounds:
         So each class relies on it only as far as its label is right.
         """
         validation = self.validation
-        corrected = validation.confusion(validation.counts(predictions))
+        corrected = validation.confusion(predictions)
         if validation.transition is None:
             return corrected
         counted = shares(self.members.T @ soft_targets(predictions, validation.n_classes))

@@ -1,0 +1,68 @@
+"""What checked rows add to step 3: they teach the combiner, and measure the noise."""
+
+from dataclasses import replace
+
+from scipy.optimize import brentq
+from torch import Tensor
+
+from steadfit._notes import note
+from steadfit._sample import CheckedSample
+from steadfit.noise.internal import (
+    LEAST_SAMPLE,
+    Combiner,
+    Draw,
+    Inference,
+    Labels,
+    NoiseFit,
+    NoiseModel,
+    better_relabeller,
+    cross_fit_relabeller,
+)
+
+_WIDEST_SHIFT = 30.0  # In logits.
+
+
+def learn_from_checks(
+    model: NoiseModel, folds: Tensor, combiner: Combiner, cross_fitted: Tensor
+) -> tuple[Combiner, Tensor, CheckedSample | None]:
+    """Improve the combiner and its cross-fitted probabilities if possible; find the sample."""
+    labels = model.labels
+    if not labels.is_checked.any():
+        return combiner, cross_fitted, None
+    own = cross_fit_relabeller(model.evidence, labels, folds)
+    if relabeller := better_relabeller(model.evidence, labels, own, combiner, cross_fitted):
+        combiner, cross_fitted = combiner._replace(relabeller=relabeller), own.probabilities
+    if model.stands_for is None:
+        return combiner, cross_fitted, None
+    sample = CheckedSample(own.posterior.float(), model.stands_for)
+    if (labels.drawn == Draw.SAMPLE).sum() < LEAST_SAMPLE and not sample.is_census:
+        note(
+            "There is no record of how the checked rows were chosen. They look like a random "
+            "sample, with or without top suspects, and the measured figures assume that."
+        )
+    return combiner, cross_fitted, sample
+
+
+def with_measured_rate(
+    noise: NoiseFit, inference: Inference, sample: CheckedSample | None, labels: Labels
+) -> tuple[NoiseFit, Inference]:
+    """Measure the rate, and shift the unchecked rows' p_wrong if their sum contradicts it."""
+    if sample is None:
+        return noise, inference
+    rate, (low, high) = sample.noise_rate(labels)
+    n_given, open_rows = (
+        int((~labels.is_trusted).sum()),
+        ~labels.is_checked & ~labels.tiny[labels.given],
+    )
+    odds, found = inference.p_wrong[open_rows].logit(1e-9), int(labels.is_wrong.sum())
+
+    def implied(shift: float) -> float:
+        return (found + float((odds + shift).sigmoid().sum())) / n_given
+
+    wanted = max(rate, (found + 0.5) / n_given)  # No label is ever certain.
+    if not low <= implied(0) <= high and implied(-_WIDEST_SHIFT) < wanted < implied(_WIDEST_SHIFT):
+        shift = brentq(lambda by: implied(by) - wanted, -_WIDEST_SHIFT, _WIDEST_SHIFT)
+        p_wrong = inference.p_wrong.masked_scatter(open_rows, (odds + shift).sigmoid())
+        inference = inference._replace(p_wrong=p_wrong)
+    source = noise.source if noise.source == "stated" else "checked"
+    return replace(noise, source=source, rate=rate, interval=(low, high)), inference

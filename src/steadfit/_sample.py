@@ -1,0 +1,204 @@
+"""Measuring with a few checked rows, by the difference estimator.
+
+A model guesses every row's true class, and the checked sample corrects the sum of those guesses:
+
+    total = sum over all rows of guess + sum over the sample of stands_for * (truth - guess)
+
+That is unbiased however bad the guesses are, and the better they are the narrower its interval
+(prediction-powered inference; Angelopoulos et al., 2023). It needs no checked row in every class.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from steadfit.noise.internal import Labels
+from steadfit.objectives.internal import LEVEL, Goal, ratio
+
+_DEGREES = 30  # Of freedom: a standard error rests on the few dozen rows that were guessed wrong.
+_Z = float(stdtrit(_DEGREES, (1 + LEVEL) / 2))
+_UNSEEN = 3.0  # A sample can miss, one time in twenty, what it should have shown three times.
+_TELLING_ROWS = 10.0  # With so many sampled rows in a class, they and the guesses count alike.
+_RELABELLINGS = 2000
+
+
+class Estimate(NamedTuple):
+    """Some figures, each with what its interval is made of.
+
+    Attributes:
+        value: The figure to show.
+        centre: The unbiased estimate, which may lie out of range.
+        error: Its standard error.
+        fall: How far one more sampled row with an unexpected label would lower it.
+        rise: How far such a row would raise it.
+    """
+
+    value: Tensor
+    centre: Tensor
+    error: Tensor
+    fall: Tensor
+    rise: Tensor
+
+    def ends(self, z: float = _Z) -> tuple[Tensor, Tensor]:
+        """The interval. Near 0 or 1, and with few rows, the standard error alone is too small."""
+        below, above = (
+            torch.hypot(z * self.error, _UNSEEN * each) for each in (self.fall, self.rise)
+        )
+        return self.value.minimum(self.centre - below), self.value.maximum(self.centre + above)
+
+    def worst(self) -> Tensor:
+        """The lowest of these shares as [value, low, high]; NaN if there is none."""
+        if not len(self.value):
+            return self.value.new_full((3,), torch.nan)
+        # Any one high end that is too low would spoil the minimum, so they must all hold at once.
+        high = self.ends(float(stdtrit(_DEGREES, 1 - (1 - LEVEL) / 2 / len(self.value))))[1]
+        return torch.stack([self.value.min(), self.ends()[0].min(), high.min()]).clamp(0, 1)
+
+    def means(self, groups: Tensor) -> "Estimate":
+        """The mean over each group of classes that has any."""
+        mean = (groups / groups.sum(1, keepdim=True))[groups.any(1)].double()
+        squares, error = mean.square(), (mean.square() @ self.error.square()).sqrt()
+        return Estimate(
+            mean @ self.value, mean @ self.centre, error, squares @ self.fall, squares @ self.rise
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedSample:
+    """What turns the checked rows of some `Labels` into measurements.
+
+    Attributes:
+        guesses: Each row's p(true class), by a model that did not see the row's own check.
+        stands_for: How many rows each row stands for; 0 outside the sample.
+    """
+
+    guesses: Tensor
+    stands_for: Tensor
+
+    def take(self, rows: Tensor) -> Self:
+        """Pick rows by position or mask. They must be a random part of all."""
+        return replace(self, guesses=self.guesses[rows], stands_for=self.stands_for[rows])
+
+    @property
+    def is_census(self) -> bool:
+        """Whether every row was checked."""
+        return bool((self.stands_for == 1).all())
+
+    def noise_rate(self, labels: Labels) -> tuple[float, tuple[float, float]]:
+        """The share of the given labels that were wrong, with its interval."""
+        own = ~labels.is_trusted
+        guess = 1 - self.guesses.double().gather(1, labels.given[:, None])[own, 0]
+        wrong, weights = labels.is_wrong[own].double(), self.stands_for[own] / own.sum()
+        spread, centred = weights * (weights - 1 / own.sum()).clamp(min=0), guess - guess.mean()
+        # The guesses count for as much as makes the variance least.
+        slope = ratio(spread @ (centred * (wrong - weights @ wrong)), spread @ centred.square())
+        residuals = wrong - slope.clamp(0, 1) * centred
+        centre = weights @ residuals / weights.sum()
+        error, step = (spread @ (residuals - centre).square()).sqrt(), spread.sum()
+        known = float(wrong.mean()), 1 - float((labels.is_checked[own].double() - wrong).mean())
+        rate = centre.clamp(*known)
+        ends = Estimate(rate, rate, error, step * rate, step * (1 - rate)).ends()
+        low, high = (float(end.clamp(*known)) for end in ends)
+        return float(rate), (low, high)
+
+    def measure(self, labels: Labels, predictions: Tensor) -> "Measurement":
+        """Count some predictions against the true classes."""
+        weights, guesses = labels.weights / labels.weights.sum(), self.guesses.double()
+        residuals = one_hot(labels.best, labels.n_classes) - guesses
+        mass = (guesses + self.stands_for[:, None] * residuals) * weights[:, None]
+        sampled = weights * self.stands_for
+        step = float(ratio(sampled @ (sampled - weights).clamp(min=0), sampled.sum()))
+        guessed, unbiased = (
+            _by_prediction(each, predictions) for each in (guesses * weights[:, None], mass)
+        )
+        rows = guessed.sum(1, keepdim=True)
+        steady = guessed.lerp(
+            unbiased, 1 - _TELLING_ROWS * step / (rows + _TELLING_ROWS * step + 1e-300)
+        )
+        steady = steady.clamp(min=0) + 1e-9 * guessed
+        return Measurement(steady / steady.sum(), unbiased, mass, weights, predictions, step)
+
+
+class Measurement(NamedTuple):
+    """Predictions, counted. A figure is its value at `confusion`, corrected along its gradient.
+
+    Attributes:
+        confusion: C[true, predicted], drawn towards the guesses for classes with few sampled rows.
+        unbiased: The difference estimate of C, whose cells may be negative.
+        mass: Each row's part in that, by true class.
+        weights: Each row's share of all.
+        predictions: Each row's prediction.
+        step: The share of all rows that one sampled row speaks for, beside itself.
+    """
+
+    confusion: Tensor
+    unbiased: Tensor
+    mass: Tensor
+    weights: Tensor
+    predictions: Tensor
+    step: float
+
+    def per_class(self, metric: str) -> Estimate:
+        """Each class's "recall", "precision" or "coverage"."""
+        named = one_hot(self.predictions, len(self.confusion)).double()
+        everyone = self.weights[:, None].expand_as(named)
+        # Each is a ratio of two sums over the rows.
+        above, below, hits, size = {
+            "recall": (
+                self.mass * named,
+                self.mass,
+                self.confusion.diagonal(),
+                self.confusion.sum(1),
+            ),
+            "precision": (
+                self.mass * named,
+                everyone * named,
+                self.confusion.diagonal(),
+                self.confusion.sum(0),
+            ),
+            "coverage": (everyone * named, everyone, self.weights @ named, everyone.sum(0)),
+        }[metric]
+        value = ratio(hits, size)
+        parts = ratio(above - value * below, size)
+        step = ratio(torch.full_like(size, self.step * (metric != "coverage")), size)
+        error = parts.square().sum(0).sqrt()
+        return Estimate(value, value + parts.sum(0), error, step * value, step * (1 - value))
+
+    def rules(self, goal: Goal) -> Tensor:
+        """What each rule bounds, as rows of [value, low, high]."""
+        found = [
+            self.per_class(rule.metric).means(goal.groups(rule)).worst() for rule in goal.require
+        ]
+        return torch.stack(found) if found else self.confusion.new_zeros(0, 3)
+
+    def score(self, goal: Goal) -> Tensor:
+        """The objective as [value, low, high]."""
+        if not goal.scorable:
+            return self.confusion.new_full((3,), torch.nan)
+        if (groups := goal.recall_groups) is not None:
+            return self.per_class("recall").means(groups).worst()
+        gradient, generator = goal.gradient(self.confusion), torch.Generator().manual_seed(0)
+        parts = (self.mass * gradient.T[self.predictions]).sum(1)
+        centre = goal.score(self.confusion) + parts.sum() - (gradient * self.confusion).sum()
+        error = (parts - self.weights * parts.sum()).square().sum().sqrt()
+        # An unexpected label moves a row to another true class, a common one more often.
+        cells, classes = (
+            each.multinomial(_RELABELLINGS, True, generator=generator)
+            for each in (self.confusion.flatten(), self.confusion.sum(1))
+        )
+        true, predicted = cells // len(gradient), cells % len(gradient)
+        changes = (gradient[classes, predicted] - gradient[true, predicted])[classes != true]
+        fall, rise = (
+            self.step * (s * changes).clamp(min=0).square().mean().sqrt().nan_to_num()
+            for s in (-1, 1)
+        )
+        ends = Estimate(centre, centre, error, fall, rise).ends()
+        return torch.stack([centre, *ends]).clamp(*goal.limits)
+
+
+def _by_prediction(mass: Tensor, predictions: Tensor) -> Tensor:
+    return mass.new_zeros(mass.shape[1], mass.shape[1]).index_add_(0, predictions, mass).T

@@ -1,0 +1,79 @@
+"""How many rows each checked row stands for, going by how it was drawn."""
+
+import torch
+from scipy.special import bdtr, chdtrc
+from torch import Tensor
+
+from steadfit.noise._labels import Draw, Labels
+
+LEAST_SAMPLE = 20  # Fewer rows than this measure nothing of use.
+_PER_STRATUM = 10
+_LEAST_UNSUSPECTED, _LEAST_UNSUSPECTED_SHARE = 15, 0.15  # Half suspects and half random give 0.25.
+_UNLIKELY = 1e-3
+
+
+def sample_weights(labels: Labels, suspicion: Tensor) -> Tensor | None:
+    """Give each row the number of rows that it stands for; None if the checks are no sample.
+
+    Args:
+        labels: The rows. A trusted one stands for itself.
+        suspicion: How unexpected each given label is, for checks with no record of their draw.
+    """
+    own = ~labels.is_trusted
+    rows, weights = labels.take(own), torch.ones(len(labels), dtype=torch.float64)
+    if len(rows) and rows.is_checked.all():
+        return weights
+    recorded = (rows.drawn == Draw.SAMPLE).sum() >= LEAST_SAMPLE
+    found = _by_round(rows) if recorded else _by_rank(rows, suspicion[own])
+    return None if found is None else weights.masked_scatter(own, found)
+
+
+def _by_round(labels: Labels) -> Tensor:
+    """Average the rounds' estimates by their sizes (Des Raj, 1956).
+
+    In each, the rows checked earlier stand for themselves, and its sample for all the others. That
+    is unbiased however the suspects were chosen, and whether or not anyone looked at them.
+    """
+    sampled, weights = labels.drawn == Draw.SAMPLE, torch.zeros(len(labels), dtype=torch.float64)
+    for number in labels.rounds[sampled].unique():
+        drawn = sampled & (labels.rounds == number)
+        earlier = labels.is_checked & (labels.rounds < number)
+        weights += drawn * (~earlier).sum() + earlier * drawn.sum()
+    return weights / sampled.sum()
+
+
+def _by_rank(labels: Labels, suspicion: Tensor) -> Tensor | None:
+    """Take unrecorded checks for a sample, if they look like top suspects and random rows.
+
+    The rows are ranked by suspicion and cut into strata of a few checks each, which share out their
+    stratum. Rows that are known to have been listed as suspects stand for themselves.
+    """
+    weights = (labels.drawn == Draw.SUSPECT).double()
+    order = suspicion.argsort(stable=True)
+    order = order[weights[order] == 0]
+    ranks = labels.is_checked[order].nonzero()[:, 0]
+    if not _looks_random(labels.take(order), ranks):
+        return None
+    # A stratum reaches up to its last checked row, so sparse checks below a block of fully
+    # checked suspects do not pass their rows on to it.
+    sparse = int((ranks != len(order) - len(ranks) + torch.arange(len(ranks))).sum())
+    weights[order[ranks[sparse:]]], start = 1, 0
+    strata = ranks[:sparse].tensor_split(max(1, sparse // _PER_STRATUM))
+    for stratum in strata:
+        end = len(order) - len(ranks) + sparse if stratum is strata[-1] else int(stratum[-1]) + 1
+        weights[order[stratum]], start = (end - start) / len(stratum), end
+    return weights
+
+
+def _looks_random(ranked: Labels, ranks: Tensor) -> bool:
+    """Rule out checks of suspects alone, of some classes alone, and of labels already corrected."""
+    n_rows, low = len(ranked), ranks[2 * ranks < len(ranked)]
+    if len(low) < max(_LEAST_UNSUSPECTED, _LEAST_UNSUSPECTED_SHARE * len(ranks)):
+        return False
+    lowest, highest = int((4 * ranks < n_rows).sum()), int((8 * ranks >= 7 * n_rows).sum())
+    thin = min(bdtr(lowest, len(low), 1 / 2), bdtr(highest, len(ranks), 1 / 8))
+    expected = ranked.take(slice((n_rows + 1) // 2)).counts.double()
+    expected *= len(low) / expected.sum()
+    gaps = (ranked.take(low).counts - expected).square() / (expected + 1)  # Steadied for rare ones.
+    lopsided = chdtrc(max(int((expected > 0).sum()) - 1, 1), float(gaps.sum()))
+    return bool(min(thin, lopsided) > _UNLIKELY and not ranked.is_wrong[ranks].all())

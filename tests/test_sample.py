@@ -1,0 +1,134 @@
+"""The difference estimator, on made-up rows whose true classes are known."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given as for_all
+from hypothesis import strategies as st
+from scipy.stats import binomtest
+
+from steadfit._sample import CheckedSample
+from steadfit.noise._draws import sample_weights
+from steadfit.noise.internal import Draw, Labels
+from steadfit.objectives import Cost, confusion_matrix
+from steadfit.objectives.internal import bind_goal
+from tests.tables import flip
+
+ROWS = 2000
+
+
+def world(n_classes, rate, *, knowing, seed=0):
+    """A model that has learnt half of the mistakes, and guesses that know of them or do not."""
+    rng = np.random.default_rng(seed)
+    shares = np.linspace(3, 1, n_classes)
+    true = rng.choice(n_classes, ROWS, p=shares / shares.sum())
+    given = flip(true, rate, seed + 1)
+    predicted = np.where(rng.random(ROWS) < 0.5, given, flip(true, 0.1, seed + 2))
+    likely = np.where(knowing & (rng.random(ROWS) < 0.8), true, given)
+    guesses = 0.9 * np.eye(n_classes)[likely] + 0.1 / n_classes
+    return map(torch.tensor, (true, given, predicted, guesses))
+
+
+def checked_at_random(true, given, guesses, size, seed):
+    drawn = torch.tensor(np.random.default_rng(seed).permutation(ROWS) < size)
+    labels = Labels.of(given, guesses.shape[1], true.where(drawn, -1), None, drawn * Draw.SAMPLE)
+    return labels, CheckedSample(guesses, sample_weights(labels, torch.zeros(ROWS)))
+
+
+def test_the_rate_and_the_accuracy_equal_those_worked_by_hand():
+    given, checked = torch.tensor([0, 0, 1, 1]), torch.tensor([1, -1, 1, -1])
+    guesses = torch.tensor([[0.5, 0.5], [1, 0], [0, 1], [0.25, 0.75]])
+    labels, sample = (
+        Labels.of(given, 2, checked),
+        CheckedSample(guesses, torch.tensor([2.0, 0, 2, 0]).double()),
+    )
+    # The guessed hits are 0.5 + 1 + 1 + 0.75, and the first check takes 2 * 0.5 off them.
+    score = sample.measure(labels, given).score(bind_goal("accuracy", (), "ab", [2, 2]))
+    assert score[0].item() == pytest.approx(2.25 / 4)
+    # The guessed share is 0.1875, which the sample finds too low by a mean of 0.25.
+    assert sample.noise_rate(labels)[0] == pytest.approx(0.4375)
+
+
+@pytest.mark.parametrize("knowing", [False, True])
+@pytest.mark.parametrize("rate", [0, 0.03, 0.3])
+def test_the_rate_is_unbiased_and_its_interval_holds_whatever_the_guesses(rate, knowing):
+    true, given, _, guesses = world(5, rate, knowing=knowing)
+    truth, found, widths = (true != given).double().mean().item(), [], []
+    for seed in range(150):
+        labels, sample = checked_at_random(true, given, guesses, 100, seed)
+        value, (low, high) = sample.noise_rate(labels)
+        alone = binomtest(int(labels.is_wrong.sum()), 100).proportion_ci(0.9, "exact")
+        found.append((value, low <= truth <= high))
+        widths.append((high - low) / (alone.high - alone.low))
+    mean, held = np.mean(found, 0)
+    assert mean == pytest.approx(truth, abs=0.01)
+    assert held >= 0.87
+    assert np.mean(widths) <= (0.8 if knowing and rate > 0.1 else 1)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "objective"),
+    [
+        (77, "balanced_accuracy"),
+        (77, "min_recall"),
+        (4, "macro_f1"),
+        (4, "head_tail_recall"),
+        (2, Cost([[0, 1], [10, 0]])),
+        (2, lambda c: float(np.trace(np.asarray(c)))),
+    ],
+)
+def test_the_objective_and_a_rule_are_measured_with_guesses_that_miss_every_mistake(
+    n_classes, objective
+):
+    true, given, predicted, guesses = world(n_classes, 0.25, knowing=False)
+    goal = bind_goal(objective, "precision[0]>=0.5", range(n_classes), given.bincount())
+    confusion = confusion_matrix(true, predicted, n_classes)
+    truths, found = torch.stack([goal.score(confusion), *goal.rule_values(confusion)]), []
+    for seed in range(120):
+        labels, sample = checked_at_random(true, given, guesses, 100, seed)
+        counted = sample.measure(labels, predicted)
+        found.append(torch.cat([counted.score(goal)[None], counted.rules(goal)]))
+    value, low, high = torch.stack(found).unbind(-1)
+    assert (((low <= truths) & (truths <= high)).double().mean(0) >= 0.85).all()
+    if goal.recall_groups is None:  # The least of several rough figures is too low.
+        assert abs(value[:, 0].mean() - truths[0]) < 0.15 * (high - low)[:, 0].mean()
+        assert (high - low)[:, 0].mean() < 6 * value[:, 0].std()
+
+
+def test_rounds_of_suspects_and_samples_give_an_unbiased_total():
+    rng, totals = np.random.default_rng(0), []
+    wrong = torch.arange(300) < 90  # The suspects are exactly the wrong rows.
+    for _ in range(300):
+        drawn, rounds = torch.zeros(2, 300, dtype=torch.long)
+        for number in (1, 2, 3):
+            for kind, size in [(Draw.SAMPLE, 10), (Draw.SUSPECT, 20)]:
+                free = (drawn == 0).nonzero()[:, 0].numpy()
+                rows = (rng.permutation(free) if kind == Draw.SAMPLE else free)[:size]
+                drawn[rows], rounds[rows] = kind, number
+        labels = Labels.of(
+            torch.zeros(300), 2, wrong.long().where(drawn > 0, -1), None, drawn, rounds
+        )
+        weights = sample_weights(labels, torch.zeros(300))
+        assert weights.sum() == pytest.approx(300)
+        totals.append(weights @ wrong.double())
+    assert np.mean(totals) == pytest.approx(90, abs=3)
+
+
+@for_all(st.integers(0, 10_000), st.integers(0, 100))
+def test_checks_with_no_record_stand_for_all_rows_only_if_they_look_random(seed, top):
+    generator = torch.Generator().manual_seed(seed)
+    given, suspicion = torch.arange(600) % 2, torch.rand(600, generator=generator)
+    suspects = suspicion.argsort(descending=True).argsort() < top
+    at_random = torch.rand(600, generator=generator) < 0.3
+
+    def weights(rows, answers=given):
+        return sample_weights(Labels.of(given, 2, answers.where(rows, -1)), suspicion)
+
+    assert weights(suspects) is None
+    assert weights(at_random & (given == 1)) is None
+    assert weights(at_random & (suspicion < 0.8)) is None  # As if corrected in the source.
+    assert weights(at_random, 1 - given) is None  # Only corrections were written down.
+    found = weights(suspects | at_random)
+    assert found.sum() == pytest.approx(600)
+    assert torch.equal(found > 0, suspects | at_random)
+    assert (found[suspects] == 1).all()
