@@ -21,7 +21,7 @@ from steadfit.objectives.internal import LEVEL, Goal, ratio
 
 _DEGREES = 30  # Of freedom: a standard error rests on the few dozen rows that were guessed wrong.
 _Z = float(stdtrit(_DEGREES, (1 + LEVEL) / 2))
-_UNSEEN = 3.0  # A sample can miss, one time in twenty, what it should have shown three times.
+_UNSEEN = 2.7  # As in a score interval: a sample can miss what it should have shown so many times.
 _TELLING_ROWS = 10.0  # With so many sampled rows in a class, they and the guesses count alike.
 _RELABELLINGS = 2000
 
