@@ -1,29 +1,46 @@
 import json
 import pickle
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.metrics import balanced_accuracy_score, recall_score
+from sklearn.metrics import balanced_accuracy_score, f1_score, get_scorer, recall_score
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load
 from steadfit.objectives import Cost
-from tests.tables import blobs, mixed_table
+from tests.tables import blobs, mixed_table, small_networks
+
+STORED = Path(__file__).parent / "fixtures/format-1"
 
 # The checks also expect predict to be the argmax of predict_proba, which holds for accuracy alone.
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "repeated rows change the folds and batches",
+    "check_sample_weight_equivalence_on_sparse_data": "as on dense data",
 }
 
 
 def quick(**options):
     return SteadfitClassifier(effort="quick", **options)
+
+
+@pytest.fixture(autouse=True)
+def _blank_report(monkeypatch):
+    """Drawing it takes longer than these fits."""
+    monkeypatch.setattr("steadfit._report.page.render", lambda _: b"")
 
 
 @pytest.fixture(scope="module")
@@ -223,6 +240,157 @@ def test_it_pickles_clones_and_works_in_a_pipeline_and_a_search(table, fitted, t
 def test_bad_input_is_named(options, labels, message):
     with pytest.raises(InputError, match=message):
         quick(**options).fit(blobs([30, 30])[0], labels)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+def test_classes_are_in_numpys_order_and_unnamed_matrices_in_order_of_value(tmp_path, tiny_effort):
+    features, indices = blobs([60, 60, 60], gap=4)
+    labels = np.array(["2", "9", "10"], object)[indices]
+    noise = np.array([[0.9, 0.1, 0.0], [0.0, 1.0, 0.0], [0.05, 0.0, 0.95]])
+    quick(noise=noise).fit(features, labels).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert model.classes_.tolist() == ["10", "2", "9"]
+    assert model.transition_matrix_ == pytest.approx(noise[np.ix_([2, 0, 1], [2, 0, 1])], abs=1e-3)
+    assert get_scorer("roc_auc_ovr")(model, features, labels) > 0.95
+    assert model.score(features, labels) > 0.9
+    calibrated = CalibratedClassifierCV(FrozenEstimator(model), cv=2).fit(features, labels)
+    assert calibrated.score(features, labels) > 0.9
+    only_the_last_is_free = Cost([[1, 1, 0]] * 3)
+    assert set(model.retune(only_the_last_is_free).predict(features)) == {"10"}
+
+
+def test_a_label_that_training_never_saw_is_a_mistake(table, fitted):
+    rows, labels = table.features, table.true.mask(np.arange(900) < 30, "new")
+    by_f1, by_cost = fitted.retune("macro_f1"), fitted.retune(Cost(1 - np.eye(3)))
+    for model, expected in [
+        (fitted, balanced_accuracy_score(labels, fitted.predict(rows))),
+        (by_f1, f1_score(labels, by_f1.predict(rows), average="macro")),
+        (by_cost, -(labels != by_cost.predict(rows)).mean()),
+    ]:
+        with pytest.warns(SteadfitWarning, match="'new'"):
+            assert model.score(rows, labels) == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:The label can be read off")
+@pytest.mark.parametrize("names", [["x0", "x1", "x2"], [0, 1, 2], [2, 0, 1]], ids=str)
+def test_columns_go_by_name_whatever_they_are_called(names, tmp_path, tiny_effort):
+    features, labels = blobs([30, 30, 30])
+    frame = pd.DataFrame(features, columns=names)
+    model = quick().fit(frame, labels)
+    model.save(tmp_path / "model")
+    expected = model.predict_proba(frame)
+    for each in (model, load(tmp_path / "model")):
+        for order in (names[::-1], sorted(names)):
+            assert np.array_equal(each.predict_proba(frame[order]), expected)
+        with pytest.raises(InputError, match="needs the column"):
+            each.predict(frame.rename(columns={names[0]: 7}))
+
+
+@pytest.mark.filterwarnings("ignore:The label can be read off")
+def test_columns_go_by_order_with_a_warning_if_one_side_has_no_names(table, fitted, tiny_effort):
+    features, labels = blobs([30, 30])
+    model = quick().fit(features, labels)
+    assert not hasattr(model, "feature_names_in_")
+    for each, named, unnamed in [
+        (model, pd.DataFrame(features, columns=["b", "a"]), features),
+        (fitted, table.features, table.features.to_numpy()),
+        (fitted, table.features, table.features.set_axis(range(5), axis=1)),
+    ]:
+        with pytest.warns(SteadfitWarning, match="going by order"):
+            assert np.array_equal(each.predict(named), each.predict(unnamed))
+
+
+def wide_sparse(n_rows, seed):
+    """A million columns: one dense number tells half the classes apart, and rare ones the rest."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(4, size=n_rows)
+    telling = 1000 * (1 + rng.integers(10, size=n_rows) + 10 * (labels % 2))
+    columns = np.column_stack([0 * labels, telling, rng.integers(1, 10**6, (n_rows, 3))])
+    values = np.ones(columns.shape)
+    values[:, 0] = 5e4 + 1e4 * (labels // 2) + 1e3 * rng.normal(size=n_rows)
+    places = np.repeat(np.arange(n_rows), 5), columns.ravel()
+    return sparse.coo_array((values.ravel(), places), shape=(n_rows, 10**6)), labels
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+@pytest.mark.parametrize("mode", ["blend", "network"])
+def test_a_wide_sparse_matrix_is_learnt_and_saved(mode, tmp_path, tiny_effort, monkeypatch):
+    small_networks(monkeypatch, 32, 60, held_rows=0)
+    (features, labels), (new, true) = wide_sparse(600, 0), wide_sparse(2000, 1)
+    model = quick(mode=mode).fit(features, labels)
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert loaded.n_features_in_ == 10**6
+    assert np.array_equal(loaded.predict_proba(new), model.predict_proba(new))
+    tracemalloc.start()
+    score, peak = model.score(new, true), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert score > 0.85
+    assert peak < 50e6
+
+
+class SparseOnly(MultinomialNB):
+    def fit(self, X, y):
+        assert sparse.issparse(X)
+        return super().fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+@pytest.mark.parametrize("learners", ["default", [SparseOnly()]], ids=["default", "own"])
+def test_a_vectoriser_can_go_before_it(learners, tiny_effort):
+    labels = np.array(["low", "high"] * 50)
+    texts = [f"ticket n{at % 13} has {label} priority" for at, label in enumerate(labels)]
+    pipeline = make_pipeline(TfidfVectorizer(), quick(learners=learners)).fit(texts, labels)
+    assert pipeline.score(texts, labels) > 0.95
+    dense = pipeline[0].transform(texts).toarray()
+    assert np.array_equal(pipeline[1].predict_proba(dense), pipeline.predict_proba(texts))
+
+
+DAYS = pd.date_range("2024-03-01", periods=150, name="day")
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        DAYS,
+        DAYS.tz_localize("Europe/Paris")[::-1],
+        DAYS.to_period("M"),
+        DAYS - DAYS[0],
+        pd.Index(DAYS.date),
+        pd.interval_range(0, 150),
+        pd.CategoricalIndex(["b", "a"] * 75, ["b", "a", "c"], ordered=True),
+        pd.Index([None, *range(149)], dtype="Int64"),
+        pd.Index(np.arange(150, dtype=np.uint8)),
+        pd.Index([1, "one", (1, 2)] * 50, tupleize_cols=False),
+        pd.MultiIndex.from_arrays([["a", "b"] * 75, DAYS.to_numpy()]),
+    ],
+    ids=lambda index: f"{type(index).__name__}-{index.dtype}",
+)
+def test_a_saved_index_returns_as_it_was(index, tmp_path):
+    model = load(STORED / "network")
+    model._result = replace(model._result, rows=replace(model._result.rows, index=index))
+    model.save(tmp_path / "model")
+    found = load(tmp_path / "model").label_issues_.index
+    pd.testing.assert_index_equal(found, index)
+    assert getattr(found, "freq", None) == getattr(index, "freq", None)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+@pytest.mark.parametrize(("mode", "n_jobs"), [("blend", 2), ("network", 1)])
+def test_torchs_settings_change_nothing_and_stay(mode, n_jobs, tmp_path, tiny_effort, monkeypatch):
+    small_networks(monkeypatch, 16, 10, held_rows=0)
+    features, labels = blobs([40, 40])
+    expected = quick(mode=mode, n_jobs=n_jobs).fit(features, labels).predict_proba(features)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode():
+            quick(mode=mode, n_jobs=n_jobs).fit(features, labels).save(tmp_path / "model")
+            found = load(tmp_path / "model").retune("mcc").predict_proba(features)
+            assert torch.is_inference_mode_enabled()
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert np.array_equal(found, expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

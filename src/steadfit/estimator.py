@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -13,19 +14,21 @@ import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from steadfit._data.encoded import describe_problems
 from steadfit._devices import using_device
-from steadfit._errors import InputError, SteadfitWarning, listing
+from steadfit._errors import InputError, SteadfitWarning
 from steadfit._pipeline.config import Config
-from steadfit._pipeline.evaluate import count_predictions
+from steadfit._pipeline.evaluate import score_predictions
+from steadfit._pipeline.inputs import n_columns, naming_of, prediction_frame, training_frame
 from steadfit._pipeline.predictor import Prediction, no_answer
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import showing_progress
 from steadfit._report.suspects import label_issues
 from steadfit._storage.model import load_model, save_model, save_report
 from steadfit._threads import using_threads
+from steadfit._torch_defaults import torch_defaults
 from steadfit.objectives.internal import Objective, Require
 
 __all__ = ["SteadfitClassifier", "load"]
@@ -45,7 +48,8 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         learners: A list of what to stack: "default" for steadfit's own learners; any scikit-learn
             classifier or Pipeline; or columns of X that hold probabilities, as
             "probabilities:PREFIX" or a dict from each class to its column.
-        noise: "auto", the share of wrong labels, or a matrix T[true, given].
+        noise: "auto", the share of wrong labels, or a matrix T[true, given]. A matrix without
+            class names is in the order of `classes_`, but with numbers in text sorted by value.
         mode: "blend" cross-fits several learners. "network" trains one, and uses unlabelled rows.
         threat: An opponent who may nudge the numeric columns, such as "linf:0.1" or a `Threat`,
             in the columns' own units. It implies `mode="network"`.
@@ -57,9 +61,9 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         verbose: Show progress bars on stderr.
 
     Attributes:
-        classes_: The labels, in the order of the columns of `predict_proba`.
+        classes_: The labels as `numpy.unique` sorts them: the order of `predict_proba`'s columns.
         noise_rate_: The estimated share of wrong labels, a lower bound; NaN if it cannot be told.
-        transition_matrix_: The estimated T[true, given].
+        transition_matrix_: The estimated T[true, given], in the order of `classes_`.
         label_issues_: For each training row, in X's order and index: given, suggested, p_wrong.
         notes_: What the fit had to say about the data, such as the columns that it left out.
     """
@@ -99,7 +103,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         """Learn from the rows of X.
 
         Args:
-            X: A DataFrame, a two-dimensional array, or a sequence of texts.
+            X: A DataFrame, a two-dimensional array, a sparse matrix, or a sequence of texts.
             y: Labels of any type. A missing one marks an unlabelled row; -1 is an ordinary class.
             sample_weight: How often each row counts, relative to the others; 0 drops it.
             groups: Rows of one group, such as a patient, are held out together.
@@ -111,34 +115,40 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(
                 "SteadfitClassifier requires y to be passed, but the target y is None."
             )
-        frame, options = _as_frame(X), self.get_params(deep=False)
+        # A threat moves the zeros too, so it needs every column as a number.
+        frame, naming = training_frame(X, keep_sparse=self.threat is None)
+        options = self.get_params(deep=False)
         if isinstance(checked, pd.Series) and str(checked.name) in frame.columns:
             frame = frame.drop(columns=str(checked.name))
         n_jobs, verbose, seed = (options.pop(key) for key in ("n_jobs", "verbose", "random_state"))
         seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
         config = Config(seed=int(seed), **options)
-        with using_threads(n_jobs), showing_progress(verbose):
+        with torch_defaults(), using_threads(n_jobs), showing_progress(verbose):
             result = fit(
                 frame, _as_labels(y), config, weights=sample_weight, groups=groups, checked=checked
             )
         _warn([*result.summary.cautions, *result.performance.warnings])
-        return self._adopt(result)
+        return self._adopt(replace(result, predictor=replace(result.predictor, naming=naming)))
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that serves the objective best, for each row; None if its image is damaged."""
         indices = self._predict(X).indices.numpy()
-        labels = self.classes_[indices]
+        labels = self._result.predictor.classes[indices]
         return np.where(indices < 0, np.array(None), labels) if (indices < 0).any() else labels
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each true class, shape `(rows, classes)`."""
-        return self._predict(X).probabilities.numpy()
+        probabilities = self._predict(X).probabilities.numpy()
+        return probabilities.take(_sorting(self._result.predictor.classes), axis=1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The objective on the labelled rows of X, with y taken as it is. Higher is better."""
+        """The objective on the labelled rows of X, with y taken as it is. Higher is better.
+
+        A row whose label training never saw is a mistake.
+        """
         indices = self._predict(X).indices
-        counts = count_predictions(self.classes_, _as_labels(y), indices, sample_weight)
-        return float(self._result.predictor.goal.score(counts))
+        with torch_defaults():
+            return score_predictions(self._result.predictor, _as_labels(y), indices, sample_weight)
 
     def retune(
         self, objective: Objective | None = None, *, require: Require = None
@@ -153,7 +163,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         goal = self._result.predictor.goal
         objective = goal.objective if objective is None else objective
         require = goal.require if require is None else require
-        with using_threads(self.n_jobs):
+        with torch_defaults(), using_threads(self.n_jobs):
             result = retune(self._result, objective, require)
         _warn(result.performance.warnings)
         return clone(self).set_params(objective=objective, require=require)._adopt(result)
@@ -161,12 +171,14 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model folder. An earlier model there is replaced; anything else is refused."""
         check_is_fitted(self)
-        save_model(self._result, Path(path))
+        with torch_defaults():
+            save_model(self._result, Path(path))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one HTML file. `save` puts the same page in the model folder."""
         check_is_fitted(self)
-        save_report(self._result, Path(path))
+        with torch_defaults():
+            save_report(self._result, Path(path))
 
     @property
     def label_issues_(self) -> pd.DataFrame:
@@ -177,36 +189,31 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     def _adopt(self, result: FitResult) -> Self:
-        self._result, columns = result, result.predictor.input_columns
-        self.classes_ = result.predictor.classes
+        self._result, order = result, _sorting(result.predictor.classes)
+        self.classes_ = result.predictor.classes[order]
         self.noise_rate_ = math.nan if result.noise.rate is None else result.noise.rate
-        self.transition_matrix_ = result.noise.transition.numpy().copy()
+        self.transition_matrix_ = result.noise.transition.numpy()[np.ix_(order, order)]
         self.notes_ = [*result.summary.notes, *result.summary.cautions]
-        self.n_features_in_ = len(columns)
-        if columns != _positional_names(self.n_features_in_):
-            self.feature_names_in_ = np.array(columns, dtype=object)
+        self.n_features_in_ = n_columns(result)
+        if naming_of(result) == "name":
+            self.feature_names_in_ = np.array(result.predictor.input_columns, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         return self
 
     def _predict(self, X: Any) -> Prediction:
         check_is_fitted(self)
-        frame, columns = _as_frame(X), self._result.predictor.input_columns
-        named = list(frame.columns) != _positional_names(frame.shape[1])
-        if not (named and hasattr(self, "feature_names_in_")):
-            if frame.shape[1] != len(columns):
-                raise InputError(
-                    f"X has {frame.shape[1]} features, but SteadfitClassifier is expecting "
-                    f"{len(columns)} features as input. Pass the columns that it was fitted on."
-                )
-            if named or hasattr(self, "feature_names_in_"):
-                _warn(["Only one of X and the training data has column names; going by order."])
-            frame = frame.set_axis(columns, axis=1)
-        with using_threads(self.n_jobs), using_device(self.device), torch.no_grad():
+        frame = prediction_frame(X, self._result)
+        with (
+            torch_defaults(),
+            using_threads(self.n_jobs),
+            using_device(self.device),
+            torch.no_grad(),
+        ):
             prediction = self._result.predictor.predict(frame)
         _warn(describe_problems(prediction.problems))
         if unanswered := int((~prediction.answered).sum()):
@@ -216,43 +223,18 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
 
 def load(path: str | os.PathLike[str]) -> SteadfitClassifier:
     """Open a model folder as a fitted classifier. No code from the folder is run."""
-    result = load_model(Path(path))
+    with torch_defaults():
+        result = load_model(Path(path))
     options = dict(vars(result.summary.config))
     return SteadfitClassifier(random_state=options.pop("seed"), **options)._adopt(result)
 
 
-def _positional_names(n_columns: int) -> list[str]:
-    return [f"x{index}" for index in range(n_columns)]
-
-
-def _as_frame(X: Any) -> pd.DataFrame:
-    """A DataFrame with unique text as column names. Tables of other libraries are converted."""
-    if not isinstance(X, pd.DataFrame):
-        X = X.to_pandas() if hasattr(X, "to_pandas") else X
-    if _is_list_of_texts(X):
-        X = pd.DataFrame({0: X})
-    if not isinstance(X, pd.DataFrame):
-        X = np.array(X, dtype=object) if isinstance(X, list) and _is_ragged_in_type(X) else X
-        X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False), copy=False)
-        X = X.infer_objects()
-    if 0 in X.shape:
-        raise InputError(f"X has the shape {X.shape}. It needs at least one row and one column.")
-    names = pd.Index(map(str, X.columns))
-    if names.has_duplicates:
-        twice = listing(names[names.duplicated()].unique())
-        raise InputError(f"X has more than one column named {twice}. Rename or drop them.")
-    unnamed = list(X.columns) == list(range(X.shape[1]))
-    return X.set_axis(_positional_names(X.shape[1]) if unnamed else names, axis=1)
-
-
-def _is_list_of_texts(X: Any) -> bool:
-    flat = isinstance(X, list | tuple) or getattr(X, "ndim", 2) == 1
-    return flat and any(isinstance(cell, str) for cell in X)
-
-
-def _is_ragged_in_type(rows: list) -> bool:
-    """NumPy would turn the numbers of such rows into text."""
-    return bool(rows) and isinstance(rows[0], list | tuple) and str in map(type, rows[0])
+def _sorting(classes: np.ndarray) -> np.ndarray:
+    """From the model's order of the classes, where "10" follows "9", to scikit-learn's."""
+    try:
+        return np.argsort(classes)
+    except TypeError:  # Mixed types have no such order.
+        return np.arange(len(classes))
 
 
 def _as_labels(y: Any) -> Any:

@@ -10,6 +10,7 @@ import torch
 from steadfit._data.classes import as_column, class_indices, find_classes
 from steadfit._data.features import Features, fit_features, select_columns
 from steadfit._data.folds import related_rows
+from steadfit._data.sparse import SparseFeatures, is_sparse
 from steadfit._data.target import label_notes
 from steadfit._errors import InputError, listing
 from steadfit._notes import note
@@ -68,11 +69,15 @@ def make_dataset(
     given, trusted, weights = given[positions], trusted[positions], weights[positions]
     labels = Labels(len(classes), *map(torch.tensor, (given, trusted, weights / weights.mean())))
     source = frame if columns is None or len(columns) == frame.shape[1] else frame[columns]
-    features = Features([]) if columns == [] else fit_features(source, encoder=encoder)
+    if is_sparse(frame):
+        features: Features = SparseFeatures.fit(frame)
+    else:
+        features = Features([]) if columns == [] else fit_features(source, encoder=encoder)
     groups = None if groups is None else _group_codes(groups, n_rows)[positions]
     used = select_columns(frame, features.columns) if features.columns else frame
     note(*features.notes)
-    note(*label_notes(used, classes[given], features.types), caution=True)
+    types = [] if is_sparse(frame) else features.types
+    note(*label_notes(used, classes[given], types), caution=True)
     note(*_tiny_class_note(classes, labels.counts.numpy()), caution=True)
     related = related_rows(used, given, groups)
     return Dataset(frame, features, classes, labels, related, positions, unlabelled)

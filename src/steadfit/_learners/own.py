@@ -15,6 +15,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
+from steadfit._data.sparse import is_sparse, sparse_matrix
 from steadfit._errors import InputError, listing
 from steadfit._learners.fold import Fold, Inputs
 from steadfit._learners.learner import Constant, FittedLearner, Learner, smoothed_logits
@@ -127,8 +128,10 @@ def _weight_argument(name: str, estimator: Any, weights: np.ndarray) -> dict[str
     return {}
 
 
-def _as_expected(estimator: Any, frame: pd.DataFrame) -> pd.DataFrame | pd.Series:
+def _as_expected(estimator: Any, frame: pd.DataFrame) -> Any:
     """A Pipeline that starts with a text vectoriser takes one column, not a table."""
+    if is_sparse(frame):
+        return sparse_matrix(frame)
     first = _steps(estimator)[0]
     if not isinstance(first, BaseEstimator) or get_tags(first).input_tags.two_d_array:
         return frame

@@ -1,5 +1,6 @@
 """Assessing a fitted model on new labelled rows. No row is filtered, and labels count as given."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -8,17 +9,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from steadfit._data.classes import as_column, class_indices
+from steadfit._data.classes import MOST_CLASSES, as_column, class_indices
 from steadfit._data.dataset import row_weights
 from steadfit._data.encoded import describe_problems
-from steadfit._errors import InputError
+from steadfit._errors import InputError, listing
 from steadfit._network.attack import is_exact, worst_predictions
 from steadfit._network.model import NetworkModel
+from steadfit._notes import note
 from steadfit._pipeline.assess import Assessment, Robust, assess
 from steadfit._pipeline.predictor import Predictor, no_answer
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import progress_bar
 from steadfit.noise.internal import Tally, count
+
+# Objectives that say something of each class, and so can take no new one.
+_FOR_FIXED_CLASSES = ("cost", "quadratic_kappa", "head_tail_recall", "function")
 
 
 class Evaluation(NamedTuple):
@@ -87,6 +92,27 @@ def evaluate_threat(
     curve = {multiple: float((each == targets).double().mean()) for multiple, each in worst.items()}
     exact = is_exact(model.network, predictor.decision_rule)
     return Robust(bound.text, predictor.goal.name, assessment, exact), curve
+
+
+def score_predictions(predictor: Predictor, y: Any, predictions: Tensor, weights: Any) -> float:
+    """The objective, for which every row of a class that training never saw is a mistake.
+
+    Such a class joins the others with a recall of 0, as in scikit-learn's metrics. Where the
+    objective has no place for it, its rows are shared among the classes that were not predicted.
+    """
+    goal, known = predictor.goal, pd.Index(predictor.classes, dtype=object)
+    found = pd.Index(as_column(y, len(predictions), "y").dropna().astype(object).unique(), object)
+    unseen = found[known.get_indexer(found) < 0][:MOST_CLASSES]
+    counts = count_predictions(np.concatenate([known, unseen]), y, predictions, weights)
+    if unseen.empty:
+        return float(goal.score(counts))
+    note(f"y holds {listing(unseen)}, which the training labels do not. Those rows are mistakes.")
+    if goal.kind in _FOR_FIXED_CLASSES:
+        n = len(known)
+        shared = counts[n:, :n].sum(0) * (1 - torch.eye(n)) / (n - 1)
+        return float(goal.score(counts[:n, :n] + shared))
+    classes, sizes = (*goal.classes, *map(str, unseen)), (*goal.counts, *[0] * len(unseen))
+    return float(replace(goal, classes=classes, counts=sizes, require=()).score(counts))
 
 
 def count_predictions(

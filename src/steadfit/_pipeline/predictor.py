@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,8 @@ from steadfit.objectives import DecisionRule
 from steadfit.objectives.internal import Goal
 
 _CHUNK = 20_000
+# What told the training columns apart: an array's order, a frame's 0, 1, ..., or other names.
+Naming = Literal["position", "number", "name"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +85,7 @@ class Predictor:
     model: BlendModel | NetworkModel
     goal: Goal
     decision_rule: DecisionRule
+    naming: Naming | None = None
 
     def predict(self, frame: pd.DataFrame) -> Prediction:
         """Predict a frame whose columns are matched by name."""

@@ -2,17 +2,28 @@
 
 A learner of the kind "probabilities" stores `columns`, the column of each class or null.
 Each column stores its `separator`, and each encoder its `prompt`.
+`column_naming` is a `Naming` or null, and `sparse_width` is null unless X was a sparse matrix.
+
+Among the rows, `index.#` is a level of the index that JSON would change, as a Feather file with
+the one column `level`, and `index.freq` is the index's frequency as text. Both are bytes.
 """
 
+import io
+from contextlib import suppress
 from dataclasses import replace
 
+import pandas as pd
+import pyarrow as pa
+import torch
+from pandas.tseries.frequencies import to_offset
 from torch import Tensor
 
+from steadfit._data.sparse import SparseFeatures
 from steadfit._network.model import NetworkModel
 from steadfit._pipeline.predictor import Predictor
 from steadfit._pipeline.result import FitResult, RowResults
 from steadfit._storage import format1
-from steadfit._storage.keys import State
+from steadfit._storage.keys import State, part
 from steadfit.noise.internal import NoiseFit
 
 
@@ -30,7 +41,8 @@ def write(result: FitResult) -> State:
         entry["separator"] = column.separator
     for entry in stored["encoders"]:
         entry["prompt"] = features.encoders[entry["kind"]].prompt
-    return state
+    width = features.width if isinstance(features, SparseFeatures) else None
+    return state | {"column_naming": result.predictor.naming, "sparse_width": width}
 
 
 def read(state: State) -> FitResult:
@@ -41,6 +53,10 @@ def read(state: State) -> FitResult:
         config = replace(config, learners=learners)
     noise = replace(result.noise, source=found["noise_source"])
     predictor = _read_columns(result.predictor, state["columns"])
+    predictor = replace(predictor, naming=state["column_naming"])
+    if (width := state["sparse_width"]) is not None:
+        features = SparseFeatures(predictor.features.types, width=width)
+        predictor = replace(predictor, features=features)
     summary = replace(result.summary, config=config)
     return replace(result, predictor=predictor, noise=noise, summary=summary)
 
@@ -63,9 +79,45 @@ def _read_columns(predictor: Predictor, stored: State) -> Predictor:
 
 def write_rows(rows: RowResults) -> dict[str, Tensor]:
     """Describe the rows as tensors."""
-    return format1.write_rows(rows)
+    return format1.write_rows(rows) | _write_index(rows.index)
 
 
 def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
     """Undo `write_rows`."""
-    return format1.read_rows(tensors, noise)
+    rows = format1.read_rows(tensors, noise)
+    return replace(rows, index=_read_index(tensors, rows.index))
+
+
+def _write_index(index: pd.Index) -> dict[str, Tensor]:
+    stored = {}
+    for at in range(index.nlevels):
+        level = index.get_level_values(at)
+        if level.dtype == "int64" or level.dtype.name == "str":
+            continue
+        with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):  # It stays JSON.
+            pd.DataFrame({"level": level}).to_feather(file := io.BytesIO())
+            if _level(file.getvalue()).equals(level):
+                stored[f"index.{at}"] = file.getvalue()
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is not None:
+        with suppress(ValueError):  # Not every calendar has a name.
+            if to_offset(index.freqstr) == index.freq:
+                stored["index.freq"] = index.freqstr.encode()
+    return {
+        key: torch.frombuffer(bytearray(each), dtype=torch.uint8) for key, each in stored.items()
+    }
+
+
+def _read_index(tensors: State, untyped: pd.Index) -> pd.Index:
+    stored = {key: each.numpy().tobytes() for key, each in part("index", tensors).items()}
+    levels = [
+        _level(stored[str(at)]) if str(at) in stored else untyped.get_level_values(at)
+        for at in range(untyped.nlevels)
+    ]
+    index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+    if "freq" in stored:
+        index = type(index)(index, freq=stored["freq"].decode())
+    return index.set_names(untyped.names)
+
+
+def _level(content: bytes) -> pd.Index:
+    return pd.Index(pd.read_feather(io.BytesIO(content))["level"])
