@@ -169,7 +169,10 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         return clone(self).set_params(objective=objective, require=require)._adopt(result)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model folder. An earlier model there is replaced; anything else is refused."""
+        """Write the model folder. An earlier model there is replaced; anything else is refused.
+
+        If `path` cannot take the model, it is saved elsewhere, and the error says where.
+        """
         check_is_fitted(self)
         with torch_defaults():
             save_model(self._result, Path(path))

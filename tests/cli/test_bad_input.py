@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -63,6 +64,12 @@ def desk(shop, tmp_path, monkeypatch):
         ("evaluate model one.csv", "'same'"),
         ("retune model --out new", "nothing to change"),
         ("audit train.csv --target label --sample -3", "--sample"),
+        ("fit absent.csv --target label --device gpu", "Unknown device 'gpu'"),
+        ("audit absent.csv --target label --device gpu", "Unknown device 'gpu'"),
+        ("predict absent test.csv --device cuda:99", "no device 'cuda:99'"),
+        ("evaluate absent test.csv --device gpu", "Unknown device 'gpu'"),
+        ("audit train.csv --target label --out model/model.json", "a file of the model"),
+        ("predict absent test.csv --out model/held_out.safetensors", "a file of the model"),
         ("fitt train.csv", "fit"),
     ],
 )
@@ -103,7 +110,13 @@ def truncate(pattern):
         (edit_manifest(lambda manifest: manifest.pop("classes")), "damaged"),
         (edit_manifest(lambda manifest: manifest["classes"]["values"].pop()), "damaged"),
         (edit_manifest(lambda manifest: manifest["texts"].append("../summary")), "damaged"),
-        (edit_manifest(lambda manifest: manifest.update(format_version=2)), "Upgrade steadfit"),
+        (edit_manifest(lambda manifest: manifest.update(format_version=3)), "Upgrade steadfit"),
+        (edit_manifest(lambda manifest: manifest.update(format_version=1)), "damaged"),
+        (edit_manifest(lambda manifest: manifest.update(format="other")), "damaged"),
+        (edit_manifest(lambda manifest: manifest.pop("manifest_sha256")), "damaged"),
+        (edit_manifest(lambda manifest: manifest["columns"]["columns"].reverse()), "damaged"),
+        (lambda model: (model / "model.json").write_text("[" * 100_000), "damaged"),
+        (lambda model: (model / "model.json").unlink(), "model.json is missing"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(cli, desk, damage, message):
@@ -124,11 +137,11 @@ def test_a_signal_during_training_leaves_the_old_model(cli, desk, monkeypatch, n
 
 
 @pytest.mark.parametrize(("failure", "code"), [(KeyboardInterrupt, 130), (OSError, 2)])
-@pytest.mark.parametrize(("step", "nth"), [("write_bytes", 2), ("rename", 1), ("rename", 2)])
+@pytest.mark.parametrize(("step", "nth"), [("write_bytes", 2), ("rename", 1)])
 def test_a_failure_while_saving_leaves_the_old_model(
-    cli, desk, monkeypatch, failure, code, step, nth
+    cli, desk, monkeypatch, tmp_path_factory, failure, code, step, nth
 ):
-    calls, real = [], getattr(Path, step)
+    calls, real, spare = [], getattr(Path, step), tmp_path_factory.mktemp("spare")
 
     def failing(path, *arguments):
         calls.append(path)
@@ -138,8 +151,62 @@ def test_a_failure_while_saving_leaves_the_old_model(
 
     before = snapshot(desk)
     monkeypatch.setattr(Path, step, failing)
-    assert cli("retune", "model", "--objective", "accuracy", "--out", "model").code == code
+    monkeypatch.setattr(tempfile, "tempdir", str(spare))
+    monkeypatch.setattr("steadfit._report.page.render", lambda _: b"")
+    result = cli("retune", "model", "--objective", "accuracy", "--out", "model")
+    assert result.code == code
     assert snapshot(desk) == before
+    if failure is OSError:
+        (kept,) = spare.iterdir()
+        assert str(kept) in result.err
+        assert '"accuracy"' in cli("evaluate", kept, "test.csv", "--json", "--device", "cpu").out
+
+
+@pytest.mark.parametrize("command", ["audit train.csv --target label", "predict model test.csv"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table, path: table.to_csv(path, index=False, encoding="utf-8-sig"),
+        lambda table, path: table.to_csv(path, index=False, sep="\t", encoding="utf-16"),
+        lambda table, path: table.rename(columns=str.title).to_csv(path, index=False, sep=";"),
+        lambda table, path: table.to_excel(path, index=False),
+    ],
+    ids=["csv", "utf-16", "title case", "workbook"],
+)
+def test_a_list_with_one_check_is_not_overwritten(cli, desk, command, write):
+    listed = pd.read_csv("model/suspects.csv", dtype=object)
+    listed.loc[len(listed) - 1, "checked"] = "NA"
+    write(listed, "list.xlsx")
+    before = snapshot(desk)
+    result = cli(*command.split(), "--out", "list.xlsx")
+    assert (result.code, snapshot(desk)) == (2, before)
+    assert "someone has filled in" in result.err
+
+
+def test_a_list_with_no_check_and_earlier_predictions_are_overwritten(cli, desk):
+    shutil.copy("model/suspects.csv", "model/out.csv")
+    for _ in range(2):
+        assert cli("predict", "model", "test.csv", "--out", "model/out.csv").code == 0
+    assert "prediction" in pd.read_csv("model/out.csv")
+
+
+def test_the_demo_keeps_checks_that_were_added_to_its_table(cli, desk):
+    Path("demo").mkdir()
+    pixels = [f"pixel_{row}_{column}" for row in range(8) for column in range(8)]
+    table = pd.DataFrame([["scan", *[0] * 64, 3, 8]], columns=["id", *pixels, "digit", "checked"])
+    table.to_csv("demo/train.csv", index=False)
+    assert "someone has filled in" in cli("demo", "--out", "demo").err
+
+
+def test_the_model_is_saved_when_the_report_and_the_list_fail(cli, desk, monkeypatch):
+    for name in ("_report.page.render", "_storage.model.suspect_table"):
+        monkeypatch.setattr(f"steadfit.{name}", lambda _: 1 / 0)
+    result = cli("retune", "model", "--objective", "accuracy", "--out", "model")
+    assert (result.code, result.out) == (0, "The model is in model.\n")
+    for name in ("report.html", "suspects.csv"):
+        assert f"Warning: The model is saved without {name}" in result.err
+        assert not Path("model", name).exists()
+    assert '"accuracy"' in cli("evaluate", "model", "test.csv", "--json").out
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")

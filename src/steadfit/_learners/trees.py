@@ -36,6 +36,8 @@ def import_lightgbm() -> ModuleType:
             f"LightGBM could not be loaded ({error}). It needs OpenMP: run `brew install libomp` "
             "on macOS, or `apt-get install libgomp1` on Debian or Ubuntu."
         ) from error
+    if sys.platform == "darwin":  # Reading or writing a booster's text takes no `num_threads`.
+        lightgbm.basic._LIB.LGBM_SetMaxThreads(1)
     return lightgbm
 
 
@@ -70,6 +72,9 @@ class Trees(FittedLearner, kind="trees"):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         return cls(import_lightgbm().Booster(model_str=state["booster"]), state["offset"])
+
+    def __reduce__(self) -> tuple:
+        return self.from_state, (self.state(),)  # So that unpickling too limits the threads.
 
 
 def _applies(fold: Fold) -> bool:

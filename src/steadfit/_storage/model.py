@@ -1,40 +1,56 @@
 """Saving and loading a whole result: the model, its rows, and the files that are for people."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from safetensors import torch as safetensors
 
 from steadfit._files import atomic_file
+from steadfit._notes import note
 from steadfit._pipeline.result import FitResult
 from steadfit._report.inert import inert_csv
 from steadfit._report.suspects import suspect_table
 from steadfit._storage import format1, format2
-from steadfit._storage.folder import read_file, read_folder, reading, tensors_to_bytes, write_folder
-
-REPORT_FILE, SUSPECTS_FILE, ROWS_FILE = "report.html", "suspects.csv", "held_out.safetensors"
+from steadfit._storage.commit import locate
+from steadfit._storage.contents import REPORT_FILE, ROWS_FILE, SUSPECTS_FILE
+from steadfit._storage.folder import (
+    opened,
+    read_file,
+    read_folder,
+    reading,
+    tensors_to_bytes,
+    write_folder,
+)
 
 
 def save_model(result: FitResult, path: Path) -> list[str]:
-    """Write the folder, and name the files in it that prediction does not need."""
-    from steadfit._report.page import render  # Prediction never pays for importing jinja2.
+    """Write the folder, and name the files in it that prediction does not need.
 
-    state, extras = format2.write(result), {REPORT_FILE: render(result)}
+    One of those that cannot be made is left out, with a warning.
+    """
+    state, extras, failures = format2.write(result), {}, []
+    makers: dict[str, Callable[[FitResult], bytes]] = {REPORT_FILE: _report}
     if result.rows is not None:
-        # The byte-order mark makes Excel read the file as UTF-8.
-        extras[SUSPECTS_FILE] = inert_csv(suspect_table(result)).encode("utf-8-sig")
-        extras[ROWS_FILE] = tensors_to_bytes(format2.write_rows(result.rows))
+        makers |= {SUSPECTS_FILE: _suspects, ROWS_FILE: _rows}
+    for name, make in makers.items():
+        try:
+            extras[name] = make(result)
+        except Exception as error:  # No fault here is worth the model.
+            cause = f"{type(error).__name__}: {error!s:.200}"
+            failures.append(f"The model is saved without {name}, which failed ({cause}).")
     write_folder(path, state, extras)
+    note(*failures)
     return list(extras)
 
 
 def load_model(path: Path, *, with_rows: bool = True) -> FitResult:
     """Read a model folder."""
-    state = read_folder(path)
-    with reading(path):
+    with opened(path), reading(path):
+        state = read_folder(path)
         version = {1: format1, 2: format2}[state["format_version"]]
         result = version.read(state)
-        if not (with_rows and (path / ROWS_FILE).exists()):
+        if not (with_rows and ROWS_FILE in state["sha256"] and locate(path, ROWS_FILE).exists()):
             return result
         tensors = safetensors.load(read_file(path, state, ROWS_FILE))
         return replace(result, rows=version.read_rows(tensors, result.noise))
@@ -42,7 +58,20 @@ def load_model(path: Path, *, with_rows: bool = True) -> FitResult:
 
 def save_report(result: FitResult, path: Path) -> None:
     """Write the report alone."""
-    from steadfit._report.page import render
-
     with atomic_file(path) as draft:
-        draft.write_bytes(render(result))
+        draft.write_bytes(_report(result))
+
+
+def _report(result: FitResult) -> bytes:
+    from steadfit._report.page import render  # Prediction never pays for importing jinja2.
+
+    return render(result)
+
+
+def _suspects(result: FitResult) -> bytes:
+    """The byte-order mark makes Excel read the file as UTF-8."""
+    return inert_csv(suspect_table(result)).encode("utf-8-sig")
+
+
+def _rows(result: FitResult) -> bytes:
+    return tensors_to_bytes(format2.write_rows(result.require_rows()))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from steadfit.cli._options import Aim, Columns, Training
-from steadfit.cli._terminal import output, say, show_table
+from steadfit.cli._terminal import check_output, output, say, show_table
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,10 +21,10 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
     Args:
         out: The folder for train.csv, test.csv and the model.
     """
-    from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.metrics import accuracy_score, recall_score
 
     from steadfit._errors import InputError
+    from steadfit._learners.trees import import_lightgbm, tree_threads
     from steadfit._report.suspects import ranked
     from steadfit._storage.folder import check_destination
     from steadfit._storage.model import save_model
@@ -42,6 +42,7 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
             path.is_file() and path.read_bytes().startswith(text.encode().splitlines()[0])
         ):
             raise InputError(f"{path} exists and is not the demo's. Choose another --out.")
+        check_output(path, inputs=[])
     say(
         f"The data are the handwritten digits that ship with scikit-learn, spoilt on purpose. Of "
         f"the digits {', '.join(map(str, _THINNED))}, only {_KEPT_SHARE:.0%} were kept for "
@@ -56,7 +57,9 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
     show_fit(result, out / "model", save_model(result, out / "model"))
 
     pixels = train.columns.drop(["id", "digit"])
-    plain = HistGradientBoostingClassifier(random_state=0).fit(train[pixels], train["digit"])
+    # Not scikit-learn's trees: they run a third copy of OpenMP, and on macOS the copies clash.
+    plain = import_lightgbm().LGBMClassifier(random_state=0, n_jobs=tree_threads(), verbose=-1)
+    plain.fit(train[pixels], train["digit"])
     ours = result.predictor.classes[result.predictor.predict(test).indices.numpy()].astype(int)
     rows = []
     for name, predicted in {

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from steadfit._errors import InputError
-from steadfit.cli._options import Data, Reading
+from steadfit.cli._options import Data, Device, Reading
 from steadfit.cli._terminal import say, show_json, tell
 
 
@@ -15,6 +15,7 @@ def evaluate(
     target: str | None = None,
     threat: str | None = None,
     json: bool = False,
+    device: Device = "auto",
     reading: Reading = None,
 ) -> None:
     """Measure a model on labelled rows that it was not trained on.
@@ -27,6 +28,7 @@ def evaluate(
             By default, the one that the model was fitted against.
         json: Print the figures as JSON.
     """
+    from steadfit._devices import using_device
     from steadfit._pipeline.evaluate import evaluate as measure
     from steadfit._pipeline.evaluate import evaluate_threat
     from steadfit._progress import showing_progress
@@ -42,7 +44,8 @@ def evaluate(
     frame = read_labelled(
         data, reading, {"--target": target}, loosely=True, expected=fitted.predictor.input_columns
     )
-    result = measure(fitted.predictor, frame, frame[target])
+    with using_device(device):
+        result = measure(fitted.predictor, frame, frame[target])
     tell(*result.notes)
     if origin and data.name == origin.data and result.counts == fitted.summary.counts:
         tell(
@@ -51,7 +54,7 @@ def evaluate(
         )
     goal, robust, curve = fitted.predictor.goal, None, dict[float, float]()
     if threat is not None or fitted.performance.robust is not None:
-        with showing_progress():
+        with using_device(device), showing_progress():
             robust, curve = evaluate_threat(fitted, frame, frame[target], threat)
     if json:
         figures = assessment_json(goal, result.assessment, result.counts)

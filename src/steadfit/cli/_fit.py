@@ -1,9 +1,13 @@
 """`steadfit fit`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from steadfit.cli._options import Aim, Columns, Data, Reading, Training
-from steadfit.cli._terminal import show_json
+from steadfit.cli._terminal import say, show_json
+
+if TYPE_CHECKING:
+    from steadfit._pipeline.result import FitResult
 
 
 def fit(
@@ -26,14 +30,23 @@ def fit(
         json: Print the summary as JSON.
     """
     from steadfit._storage.folder import check_destination
-    from steadfit._storage.model import save_model
     from steadfit.cli._files import fit_file
-    from steadfit.cli._summary import fit_json, show_fit
 
     check_destination(out)
     result = fit_file(data, columns, aim or Aim(), training or Training(), reading)
+    save_and_show(result, out, json=json)
+
+
+def save_and_show(result: "FitResult", out: Path, *, json: bool) -> None:
+    """Write the model folder, and then print the summary."""
+    from steadfit._storage.contents import SUSPECTS_FILE
+    from steadfit._storage.model import save_model
+    from steadfit.cli._summary import fit_json, show_fit
+
     files = save_model(result, out)
     if json:
         show_json(fit_json(result, out))
-    else:
+    elif SUSPECTS_FILE in files:
         show_fit(result, out, files)
+    else:  # The summary quotes that list.
+        say(f"The model is in {out}.")

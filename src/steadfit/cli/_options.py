@@ -8,6 +8,17 @@ from cyclopts import Group, Parameter
 
 from steadfit._data.options import ReadOptions
 
+
+def _check_device(_: type, name: str) -> None:
+    """While the flags are parsed, so before any file is read."""
+    if name != "auto":
+        from steadfit._devices import choose_device
+
+        choose_device(name)
+
+
+_DEVICE_HELP = "Where networks train and encoders run: cpu, cuda, cuda:1 or mps. auto takes a GPU."
+Device = Annotated[str, Parameter(validator=_check_device, help=_DEVICE_HELP)]
 Data = Annotated[Path, Parameter(allow_leading_hyphen=True)]
 _Repeatable = Annotated[tuple[str, ...], Parameter(show_default=False)]
 Reading = Annotated[
@@ -81,3 +92,4 @@ class Training:
     encoder: str | None = None
     effort: Literal["quick", "standard", "thorough"] = "standard"
     seed: int = 0
+    device: Device = "auto"

@@ -8,15 +8,24 @@ from typing import TYPE_CHECKING
 from steadfit._errors import InputError
 from steadfit._files import atomic_file
 from steadfit._report.inert import inert_csv
-from steadfit.cli._options import Data, Reading
+from steadfit._storage.contents import REPORT_FILE, SUSPECTS_FILE
+from steadfit.cli._options import Data, Device, Reading
 from steadfit.cli._terminal import check_output, is_shown, output, tell
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_FOR_PEOPLE = REPORT_FILE, SUSPECTS_FILE
+
 
 def predict(
-    model: Path, data: Data, /, *, out: Path | None = None, reading: Reading = None
+    model: Path,
+    data: Data,
+    /,
+    *,
+    out: Path | None = None,
+    device: Device = "auto",
+    reading: Reading = None,
 ) -> None:
     """Predict new rows, as CSV: the id, the prediction, and the probability of each class.
 
@@ -26,7 +35,7 @@ def predict(
         out: The file to write, in place of stdout. A name ending in .parquet gives exact values.
     """
     check_output(out, inputs=[data])
-    if out is not None and out.is_file() and out.resolve().is_relative_to(model.resolve()):
+    if out is not None and out.resolve() in (model.resolve() / name for name in _FOR_PEOPLE):
         raise InputError(f"--out {out} would overwrite a file of the model. Name another file.")
 
     import pandas as pd
@@ -34,6 +43,7 @@ def predict(
     from steadfit._data.cells import TEXT, as_text, columns_called
     from steadfit._data.encoded import Problems, describe_problems
     from steadfit._data.table import stream_table
+    from steadfit._devices import using_device
     from steadfit._pipeline.predictor import no_answer
     from steadfit._progress import progress_bar, showing_progress
     from steadfit._storage.model import load_model
@@ -47,6 +57,7 @@ def predict(
     n_rows = n_answers = 0
     with (
         _writer(out) as write,
+        using_device(device),
         showing_progress(out is not None),
         progress_bar("Predicting") as advance,
     ):

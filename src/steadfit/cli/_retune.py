@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from steadfit._errors import InputError
+from steadfit.cli._fit import save_and_show
 from steadfit.cli._options import Aim
-from steadfit.cli._terminal import show_json, tell
+from steadfit.cli._terminal import tell
 
 
 def retune(model: Path, /, *, out: Path, json: bool = False, aim: Aim | None = None) -> None:
@@ -24,9 +25,8 @@ def retune(model: Path, /, *, out: Path, json: bool = False, aim: Aim | None = N
 
     from steadfit._pipeline import fit
     from steadfit._storage.folder import check_destination
-    from steadfit._storage.model import load_model, save_model
+    from steadfit._storage.model import load_model
     from steadfit.cli._objective import chosen_objective
-    from steadfit.cli._summary import fit_json, show_fit
 
     check_destination(out)
     result = load_model(model)
@@ -34,8 +34,4 @@ def retune(model: Path, /, *, out: Path, json: bool = False, aim: Aim | None = N
     require = list(filter(None, aim.require)) if aim.require else goal.require
     result = fit.retune(result, chosen_objective(aim, goal.objective), require)
     tell(*(f"Warning: {text}" for text in result.performance.warnings))
-    files = save_model(result, out)
-    if json:
-        show_json(fit_json(result, out))
-    else:
-        show_fit(result, out, files)
+    save_and_show(result, out, json=json)

@@ -15,6 +15,7 @@ from rich.text import Text
 from steadfit._errors import InputError
 from steadfit._files import atomic_file, check_writable
 from steadfit._report.inert import inert
+from steadfit._storage.contents import holds_model, is_model_file
 
 
 def tell(*notes: str) -> None:
@@ -53,6 +54,7 @@ def output(path: Path | None, encoding: str = "utf-8") -> Iterator[TextIO]:
             sys.stdout.reconfigure(encoding="utf-8", newline="")
         yield sys.stdout
         return
+    _protect(path)  # Again, as someone may have filled it in during a long fit.
     with atomic_file(path) as draft, draft.open("w", encoding=encoding, newline="") as file:
         yield file
 
@@ -69,7 +71,7 @@ def _console() -> Console:
 
 
 def check_output(path: Path | None, *, inputs: Iterable[Path]) -> None:
-    """Refuse, before any long work, a file that cannot be written or is one of the inputs."""
+    """Refuse, before any long work, a file that cannot be written, is an input, or holds work."""
     if (
         path is None
         or str(path) == "-"
@@ -81,3 +83,36 @@ def check_output(path: Path | None, *, inputs: Iterable[Path]) -> None:
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise InputError(f"--out {path} would overwrite the data. Name another file.")
     check_writable(path)
+    _protect(path)
+
+
+def _protect(path: Path) -> None:
+    """Refuse to overwrite a model's file or people's checks."""
+    real = path.resolve()
+    if any(is_model_file(each.name.lower()) and holds_model(each.parent) for each in (path, real)):
+        raise InputError(f"--out {path} would overwrite a file of the model. Name another file.")
+    if path.is_file() and _holds_checks(real):
+        raise InputError(
+            f"{path} has a 'checked' column that someone has filled in, so it is left as it is. "
+            "Choose another --out, or move that file away. fit uses it with --checked."
+        )
+
+
+def _holds_checks(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = file.read(2**20)
+    named = b"checked" in head.replace(b"\0", b"").lower()
+    if not named and b"\0" not in head:  # Plain text, which would show the name.
+        return False
+
+    from steadfit._data.cells import as_text, essence
+    from steadfit._data.table import stream_table
+
+    try:
+        return any(
+            essence(name) == "checked" and as_text(cells).notna().any()
+            for frame, _ in stream_table(path, verbatim=["checked"], loosely=True)
+            for name, cells in frame.items()
+        )
+    except InputError:  # A list that is too damaged to read may still be worth mending.
+        return named and len(head.strip().splitlines()) > 1
