@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from steadfit.cli._options import Aim, Columns, Training
-from steadfit.cli._terminal import output, say, show_table
+from steadfit.cli._terminal import check_output, output, say, show_table
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,10 +23,11 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
     Args:
         out: The folder for train.csv, test.csv, the checks and the model.
     """
-    from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.metrics import accuracy_score, recall_score
 
     from steadfit._errors import InputError
+    from steadfit._files import atomic_file
+    from steadfit._learners.trees import import_lightgbm, tree_threads
     from steadfit._report.inert import inert_csv
     from steadfit._report.suspects import suspect_table
     from steadfit._report.words import context_sentences, noise_sentences, score_sentence
@@ -47,6 +48,7 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
             path.is_file() and path.read_bytes().startswith(text.encode().splitlines()[0])
         ):
             raise InputError(f"{path} exists and is not the demo's. Choose another --out.")
+        check_output(path, inputs=[])
     say(
         f"The data are the handwritten digits that ship with scikit-learn, spoilt on purpose. Of "
         f"the digits {', '.join(map(str, _THINNED))}, only {_KEPT_SHARE:.0%} were kept for "
@@ -67,8 +69,8 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
     _heading(f"2. Check {_SAMPLED} random rows and the top {_SUSPECTS} suspects")
     listed = suspect_table(first, top=_SUSPECTS, sample=_SAMPLED)
     listed["checked"] = listed["id"].map(dict(zip(train["id"], map(str, true), strict=True)))
-    with output(checks) as file:
-        file.write(inert_csv(listed))
+    with atomic_file(checks) as draft:
+        draft.write_bytes(inert_csv(listed).encode())
     caught = (listed["checked"] != listed["given"])[listed["reason"] == "suspect"].sum()
     say(f"The demo fills in {checks} from the labels it spoilt. {caught} suspects were wrong.")
 
@@ -79,7 +81,9 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
     show_fit(second, out / "model", save_model(second, out / "model"))
 
     pixels = train.columns.drop(["id", "digit"])
-    plain = HistGradientBoostingClassifier(random_state=0).fit(train[pixels], train["digit"])
+    # Not scikit-learn's trees: they run a third copy of OpenMP, and on macOS the copies clash.
+    plain = import_lightgbm().LGBMClassifier(random_state=0, n_jobs=tree_threads(), verbose=-1)
+    plain.fit(train[pixels], train["digit"])
     answers = {"plain boosted trees": plain.predict(test[pixels])}
     for name, result in {"steadfit": first, "steadfit, after the checks": second}.items():
         indices = result.predictor.predict(test).indices.numpy()

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from steadfit._errors import InputError
-from steadfit.cli._options import Data, Reading
+from steadfit.cli._options import Data, Device, Reading
 from steadfit.cli._terminal import check_output, say, show_json, tell
 
 
@@ -17,6 +17,7 @@ def evaluate(
     threat: str | None = None,
     report: Path | None = None,
     json: bool = False,
+    device: Device = "auto",
     reading: Reading = None,
 ) -> None:
     """Measure a model on labelled rows that it was not trained on.
@@ -32,6 +33,7 @@ def evaluate(
     """
     check_output(report, inputs=[data])
 
+    from steadfit._devices import using_device
     from steadfit._pipeline.assess import Performance
     from steadfit._pipeline.evaluate import evaluate as measure
     from steadfit._pipeline.evaluate import evaluate_threat
@@ -50,7 +52,8 @@ def evaluate(
     frame = read_labelled(
         data, reading, {"--target": target}, loosely=True, expected=fitted.predictor.input_columns
     )
-    result = measure(fitted.predictor, frame, frame[target])
+    with using_device(device):
+        result = measure(fitted.predictor, frame, frame[target])
     tell(*result.notes)
     if origin and data.name == origin.data and result.counts == fitted.summary.counts:
         tell(
@@ -59,7 +62,7 @@ def evaluate(
         )
     goal, robust, curve = fitted.predictor.goal, None, dict[float, float]()
     if threat is not None or fitted.performance.robust is not None:
-        with showing_progress():
+        with using_device(device), showing_progress():
             robust, curve = evaluate_threat(fitted, frame, frame[target], threat)
     if report is not None:
         summary = replace(fitted.summary, counts=result.counts, cautions=result.notes)
