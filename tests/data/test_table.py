@@ -163,12 +163,20 @@ def test_options_overrule_the_guesses(write):
     ("text", "cells"),
     [
         ('a\tb\n"Hi" he said\tx\n"open\ty\n5"\tz\n', ['"Hi" he said', '"open', '5"']),
+        ('a\tb\nfine\tx\n"open\ty\nmore\tz\n', ["fine", '"open', "more"]),
+        ('a,b\n5" disk,x\nfine,y\n3" disk,z\n', ['5" disk', "fine", '3" disk']),
         ('a,b\n"one, \\"two\\"",x\nthree,y\n', ['one, "two"', "three"]),
         ('a,b\n"Hi" he said,x\n"well, no",y\n', ["Hi he said", "well, no"]),
     ],
 )
 def test_quotes_that_break_the_rules_swallow_no_rows(text, cells, write):
     assert read_table(write(text)).frame["a"].tolist() == cells
+
+
+def test_stray_quotes_that_pair_up_are_pointed_out(write):
+    notes = read_table(write('a,b\nfine,x\n"open,y\nmore,x\n5",y\n')).notes
+    assert notes == ["Row 3 spans lines. If they are rows, mend its quotes."]
+    assert read_table(write('a,b\nfine,x\n"two\nlines",y\n')).notes == []
 
 
 @pytest.mark.parametrize(

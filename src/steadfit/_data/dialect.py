@@ -107,15 +107,9 @@ class Dialect:
     def learn(self, frame: pd.DataFrame, skipped: Collection[str] = ()) -> None:
         """Take in what more rows prove about the columns that are still open."""
         closed = {*skipped, *self.decimals, *self.date_orders}
-        textual = [
-            k for k, (n, t) in enumerate(frame.dtypes.items()) if t.kind == "O" and n not in closed
-        ]
-        short = frame.to_numpy(object) if textual and len(frame) <= _SAMPLE else None
-        for position, name in zip(textual, frame.columns[textual], strict=True):
-            cells = (
-                _clues(frame.iloc[:, position]) if short is None else short[:, position].tolist()
-            )
-            texts = [cell for cell in cells if isinstance(cell, str)]
+        for name, column in frame.items():
+            if name in closed or not (texts := _clues(column)):
+                continue
             joined = "\n" + "\n".join(texts)
             days = [] if self.options.date_order else _DAY_AND_MONTH.findall(joined)
             if days and (order := order_shown(list(set(days)))):
@@ -128,7 +122,7 @@ class Dialect:
         if "," not in joined and _FRACTION.search(joined):
             self.decimals[name] = "."
             return
-        texts = list(map(clean, dict.fromkeys(texts)))
+        texts = list(map(clean, texts))
         some = texts[:: -(-len(texts) // _SAMPLE)]
         unit = shared_unit(some)
         if 2 * sum(map(is_number, without_unit(some, unit))) < len(some):
@@ -152,12 +146,14 @@ class Dialect:
         ]
 
 
-def _clues(column: pd.Series) -> list[Any]:
-    """A long column's cells, or none if a quick look finds no mark before a digit."""
-    text = isinstance(column.dtype, pd.StringDtype)
-    if text and not pc.match_substring_regex(arrow_text(column), "[-/.,] ?[0-9]").true_count:
-        return []
-    return np.asarray(column.array, object).tolist()
+def _clues(column: pd.Series) -> list[str]:
+    """A column's distinct texts, or none if a quick look at a long one finds no mark and digit."""
+    if len(column) > _SAMPLE and isinstance(column.dtype, pd.StringDtype):
+        found = arrow_text(column).drop_null().unique()
+        marked = pc.match_substring_regex(found, "[-/.,] ?[0-9]").true_count
+        return found.to_numpy(zero_copy_only=False).tolist() if marked else []
+    cells = np.asarray(column.array) if column.dtype.kind == "O" else ()
+    return list(dict.fromkeys(cell for cell in cells if isinstance(cell, str)))
 
 
 def attached_dialect(frame: pd.DataFrame) -> Dialect:

@@ -3,9 +3,8 @@
 import re
 from array import array
 from collections.abc import Collection, Iterator
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -31,20 +30,19 @@ def frames_from_rows(
     """Yield the table in pieces, indexed by row number."""
     first = options.header_row or 1
     records = (record for record in records if record[0] >= first and clean("".join(record[1])))
-    if head := _take(records, 200, limits.MAX_LINE_CHARACTERS // 4):
+    if head := list(_take(records, 200, limits.MAX_LINE_CHARACTERS // 4)):
         layout = find_layout(head, options, expected, notes)
         body = dropwhile(lambda record: record[0] < layout.start, chain(head, records))
         rows, most = _data_rows(body, layout, notes), limits.chunk_rows(len(layout.names))
-        while piece := _take(rows, most, limits.CHUNK_CHARACTERS):
-            yield _frame(piece, layout.names)
+        for row in rows:
+            yield _frame(_take(chain([row], rows), most, limits.CHUNK_CHARACTERS), layout.names)
 
 
-def _take(records: Iterator[Record], rows: int, characters: int) -> list[Record]:
-    taken: list[Record] = []
-    while len(taken) < rows and characters > 0 and (record := next(records, None)):
-        taken.append(record)
-        characters -= len(",".join(record[1]))
-    return taken
+def _take(records: Iterator[Record], rows: int, characters: int) -> Iterator[Record]:
+    for record in islice(records, rows):
+        yield record
+        if (characters := characters - len(",".join(record[1]))) <= 0:
+            return
 
 
 def _data_rows(records: Iterator[Record], layout: Layout, notes: list[str]) -> Iterator[Record]:
@@ -112,10 +110,11 @@ def _fit(number: int, cells: list[str], width: int, short: array) -> Record:
     return number, cells[:width] + [""] * (width - len(cells))
 
 
-def _frame(records: list[Record], names: list[str]) -> pd.DataFrame:
-    index = pd.Index([number for number, _ in records])
-    cells = pa.array([row for _, row in records], pa.large_list(pa.large_string())).flatten()
-    by_column = np.arange(len(cells)).reshape(len(index), len(names)).T.ravel()
-    stacked = pd.array(stripped(cells.take(by_column)), dtype=TEXT)
-    columns = {name: stacked[k * len(index) : (k + 1) * len(index)] for k, name in enumerate(names)}
-    return pd.DataFrame(columns, index=index, copy=False)
+def _frame(records: Iterator[Record], names: list[str]) -> pd.DataFrame:
+    numbers, texts = [], []  # One flat list, since many small ones keep the collector busy.
+    for number, row in records:
+        numbers.append(number)
+        texts += row
+    cells = pd.array(stripped(pa.array(texts, pa.large_string())), dtype=TEXT)
+    columns = {name: cells[k :: len(names)] for k, name in enumerate(names)}
+    return pd.DataFrame(columns, index=numbers, copy=False)

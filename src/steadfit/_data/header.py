@@ -17,19 +17,12 @@ Rows = list[list[str]]
 
 
 class Layout(NamedTuple):
-    """Where a table starts and what shape it has.
-
-    Attributes:
-        names: One unique name for each column.
-        headers: The rows of the header, to know them when they come again.
-        start: The number of the first row that may hold data.
-        dense: The columns that are filled in most rows.
-    """
+    """Where a table starts and what shape it has."""
 
     names: list[str]
-    headers: Rows
-    start: int
-    dense: list[int]
+    headers: Rows  # To know these rows when they come again.
+    start: int  # The number of the first row that may hold data.
+    dense: list[int]  # The columns that are filled in most rows.
 
 
 def find_layout(
@@ -108,12 +101,11 @@ def _groups(upper: list[str], lower: list[str]) -> bool:
 
 def _columns(row: list[str], below: Rows) -> list[tuple[str, list[str]]]:
     """Each filled cell of the first 50 in a row, with the filled cells below it if it has any."""
-    pairs = [
-        (cell, [r[k] for r in below if k < len(r) and r[k].lower() not in MISSING_MARKS])
-        for k, cell in enumerate(row[:50])
-    ]
     return [
-        (cell, others) for cell, others in pairs if others and cell.lower() not in MISSING_MARKS
+        (cell, others)
+        for k, cell in enumerate(row[:50])
+        if cell.lower() not in MISSING_MARKS
+        if (others := [r[k] for r in below if k < len(r) and r[k].lower() not in MISSING_MARKS])
     ]
 
 
@@ -156,11 +148,9 @@ def _fills_gaps(row: list[str], other: list[str]) -> bool:
 
 def _joined(upper: list[str], lower: list[str], known: set[str]) -> list[str]:
     """One name from two rows: the upper one, unless it is shared. An expected name wins."""
-    upper, lower = (
-        upper + [""] * (len(lower) - len(upper)),
-        lower + [""] * (len(upper) - len(lower)),
-    )
-    groups = list(accumulate(upper, _latest))
+    width = max(len(upper), len(lower))
+    upper, lower = (row + [""] * (width - len(row)) for row in (upper, lower))
+    groups = list(accumulate(upper, lambda before, cell: cell or before, initial=""))[1:]
     spans, repeats = Counter(compress(groups, lower)), Counter(lower)
     complete = _fills_gaps(upper, lower) and all(
         repeats[b] == 1 if b else not a for a, b in zip(upper, lower, strict=True)
@@ -175,10 +165,6 @@ def _joined(upper: list[str], lower: list[str], known: set[str]) -> list[str]:
         next((other for other in others if essence(other) in wanted), name)
         for name, *others in zip(names, _unique(upper, []), _unique(lower, []), strict=True)
     ]
-
-
-def _latest(before: str, cell: str) -> str:
-    return cell or before
 
 
 def _unique(cells: list[str], notes: list[str]) -> list[str]:

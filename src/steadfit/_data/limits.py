@@ -69,15 +69,6 @@ def check_cells(row: object, cells: Iterable[object]) -> int:
     return sum(lengths)
 
 
-def check_line(number: int, line: str) -> None:
-    """Refuse a line that is too long."""
-    if len(line) > MAX_LINE_CHARACTERS:
-        raise InputError(
-            f"Line {number} has over {MAX_LINE_CHARACTERS:,} characters, which is the limit. "
-            "Check that the file is a table with one example to a line."
-        )
-
-
 def check_sheet(height: int, width: int) -> None:
     """Refuse a sheet whose filled cells lie too far apart."""
     if height * width > MAX_SHEET_CELLS:

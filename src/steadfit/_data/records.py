@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from steadfit._data import limits
-from steadfit._data.bytes import split_lines
+from steadfit._data.bytes import refusing, split_lines
 from steadfit._data.cells import cell_text, tidy_name
 from steadfit._data.nested import flat_cells, flatten, from_arrow
 from steadfit._errors import InputError
@@ -29,8 +29,8 @@ def read_json(blocks: Iterator[str], size: int) -> Iterator[pd.DataFrame]:
                 limits.check_whole(sum(map(len, texts)))
             yield from _frames(enumerate(_loads("".join(texts), 1), 1))
         else:
-            lines = enumerate(map(str.strip, split_lines(chain(texts, blocks))), 1)
-            yield from _frames((number, _loads(line, number)) for number, line in lines if line)
+            lines = map(str.strip, chain.from_iterable(split_lines(chain(texts, blocks))))
+            yield from _frames((n, _loads(line, n)) for n, line in enumerate(lines, 1) if line)
     except RecursionError:
         raise InputError("The JSON is nested too deeply to be a table. Flatten it.") from None
 
@@ -82,15 +82,14 @@ def read_parquet(stream: IO[bytes], start: int = 1) -> Iterator[pd.DataFrame]:
     """Yield a Parquet file in pieces, with rows numbered from `start`."""
     import pyarrow.parquet as pq
 
-    try:
+    with refusing("The Parquet file cannot be read", "Check that it is complete."):
         meta = pq.read_metadata(stream)
         limits.check_columns(meta.num_columns)
         stored = sum(meta.row_group(k).total_byte_size for k in range(meta.num_row_groups))
         limits.check_unpacked(max(stored, meta.num_rows * meta.num_columns), stream.seek(0, 2))
-        fields = [
-            f for f in meta.schema.to_arrow_schema() if not f.name.startswith("__index_level_")
-        ]
-        texts = {field.name for field in fields if field.type in (pa.string(), pa.large_string())}
+        schema = meta.schema.to_arrow_schema()
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
+        texts = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
         file = pq.ParquetFile(
             stream,
             read_dictionary=list(texts),  # To be measured before the repeats are written out.
@@ -98,19 +97,13 @@ def read_parquet(stream: IO[bytes], start: int = 1) -> Iterator[pd.DataFrame]:
             buffer_size=2**20,
             pre_buffer=False,
         )
-        for batch in file.iter_batches(
-            limits.chunk_rows(len(fields)), None, [f.name for f in fields]
-        ):
+        for batch in file.iter_batches(limits.chunk_rows(len(names)), columns=names):
             columns = [
                 from_arrow(_written_out(cells, start) if name in texts else cells).rename(name)
                 for name, cells in zip(batch.schema.names, batch.columns, strict=True)
             ]
             frame = flatten(pd.concat(columns, axis=1)).rename(columns=tidy_name)
             yield frame.set_axis(range(start, start := start + len(batch)))
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(
-            f"The Parquet file cannot be read ({error}). Check that it is complete."
-        ) from None
 
 
 def _written_out(cells: pa.DictionaryArray, start: int) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from steadfit._data import limits
-from steadfit._data.bytes import PARQUET, WORKBOOKS, open_bytes, read_text, split_lines
+from steadfit._data.bytes import PARQUET, WORKBOOKS, open_bytes, read_text, refusing, split_lines
 from steadfit._data.cells import as_text, columns_called
 from steadfit._data.delimited import split_cells
 from steadfit._data.dialect import Dialect
@@ -127,7 +128,9 @@ def _read_file(
 ) -> Iterator[pd.DataFrame]:
     """Tell the format from the content where possible, since a pipe has no name."""
     options, dialect.folder = dialect.options, source.absolute().parent
-    with open_bytes(source) as stream:
+    with ExitStack() as stack:
+        with refusing(f"Cannot read {source}", "Check the path, and that the file is complete."):
+            stream = open_bytes(source, stack)
         magic = stream.peek()[:5]
         if magic == PARQUET + b"\x15":
             yield from read_parquet(stream)

@@ -3,32 +3,24 @@
 import re
 import warnings
 import zipfile
-import zlib
+from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import IO, Any
-from xml.etree import ElementTree
+from xml.parsers import expat
 
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from steadfit._data import limits
+from steadfit._data.bytes import refusing
 from steadfit._data.cells import cell_text, essence
 from steadfit._data.grid import frames_from_rows
 from steadfit._data.options import ReadOptions
 from steadfit._errors import InputError, listing, suggest
 
 Sheet = dict[int, list[Any]]  # Rows by their number.
-_FILLED_CELL = re.compile(rb'[<:]c [^>]*?\br="([A-Z]{1,3})([0-9]+)"[^>/]*>')
-_DAMAGE = (
-    CalamineError,
-    ElementTree.ParseError,
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    OSError,
-    RuntimeError,
-)
-_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_XLSX_CELL = re.compile(rb'[<:]c [^>]*?\br="([A-Z]{1,3})([0-9]+)"[^>/]*>')  # One that is filled.
+_ODS_TAG = re.compile(rb"<table:(?:covered-)?table(-row|-cell|)(?:\s[^>]*)?>")
 
 
 def read_workbook(
@@ -41,17 +33,13 @@ def read_workbook(
         rows = list(found[1].values())
         return any(essence(cell) in known for row in rows[:20] for cell in row), sum(map(len, rows))
 
-    try:
+    with refusing("The workbook is damaged or has a password", "Save it again without one."):
         sparse = zipfile.is_zipfile(stream) and _check_extent(stream)
         stream.seek(0)
         with CalamineWorkbook.from_filelike(stream) as book:
             names = _sheet_names(book, options.sheet)
             sheets = ((n, _scattered(stream, n) if sparse else _dense(book, n)) for n in names)
             name, rows = max(sheets, key=merit, default=("", {}))
-    except _DAMAGE as error:
-        raise InputError(
-            f"The workbook is damaged or has a password ({error}). Save it again without one."
-        ) from None
     if len(names) > 1:
         notes.append(f"Read the sheet {name!r} of {listing(names)} (--sheet overrides this).")
     for number, row in rows.items():
@@ -97,44 +85,34 @@ def _scattered(stream: IO[bytes], name: str) -> Sheet:
 
 def _check_extent(stream: IO[bytes]) -> bool:
     """Hold each sheet to the limit, and tell whether an Excel one is large and nearly empty."""
-    sparse = False
     with zipfile.ZipFile(stream) as archive:
-        for name in archive.namelist():
-            if name == "content.xml" or "worksheets/" in name:
-                with archive.open(name) as part:
-                    sparse |= (_check_ods if name == "content.xml" else _check_xlsx)(part)
-    return sparse
+        if "content.xml" in (names := archive.namelist()):
+            _check_ods(archive.read("content.xml"))
+        return sum(_check_xlsx(archive.read(name)) for name in names if "worksheets/" in name) > 0
 
 
-def _check_xlsx(sheet: IO[bytes]) -> bool:
-    height, last, filled, tail = 0, b"", 0, b""
-    while block := sheet.read(2**20):
-        places = _FILLED_CELL.findall(tail + block)
-        height = max([height, *(int(row) for _, row in places)])
-        last = max({last, *(column for column, _ in places)}, key=lambda c: (len(c), c))
-        filled, tail = filled + len(places), block[-200:]
+def _check_xlsx(sheet: bytes) -> bool:
+    height, filled = 0, Counter[bytes]()
+    for cell in _XLSX_CELL.finditer(sheet):
+        height = max(height, int(cell[2]))
+        filled[cell[1]] += 1
+    last = max(filled, key=lambda letters: (len(letters), letters), default=b"")
     width = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(last)))
     limits.check_sheet(height, width)
-    return height * width > max(limits.CHUNK_CELLS, 20 * filled)
+    return height * width > max(limits.CHUNK_CELLS, 20 * filled.total())
 
 
-def _check_ods(content: IO[bytes]) -> bool:
+def _check_ods(content: bytes) -> None:
     """OpenDocument gives no cell its place, which follows from the repeats of those before it."""
+    expat.ParserCreate().Parse(content, True)  # Refuses XML that is cut short.
     row = column = width = 0
-    for event, node in ElementTree.iterparse(content, ("start", "end")):
-        tag = node.tag.removeprefix(_TABLE)
-        count = node.get(
-            f"{_TABLE}number-{'rows' if tag == 'table-row' else 'columns'}-repeated", ""
-        )
-        repeats = int(count[:20]) if count.isdecimal() else 1
-        if event == "end":
-            node.clear()
-        elif tag == "table":
+    for tag in _ODS_TAG.finditer(content):
+        repeats = int(found[1]) if (found := re.search(rb"-repeated\W+([0-9]+)", tag[0])) else 1
+        if not tag[1]:
             row = width = 0
-        elif tag == "table-row":
+        elif tag[1] == b"-row":
             row, column = row + repeats, 0
-        elif tag in ("table-cell", "covered-table-cell"):
+        else:
             column += repeats
-            if any(":office:" in name for name in node.attrib):  # A value or its type.
+            if b"office:" in tag[0]:  # A value or its type.
                 limits.check_sheet(row, width := max(width, column))
-    return False
