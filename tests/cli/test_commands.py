@@ -29,7 +29,7 @@ def test_the_summary_says_what_a_newcomer_needs(shop):
 
 def test_suspects_are_the_flipped_rows_under_their_ids_and_spreadsheet_rows(shop):
     suspects = pd.read_csv(shop / "model/suspects.csv", **TEXT)
-    assert list(suspects) == ["row", "id", "given", "suggested", "p_wrong", "checked"]
+    assert " ".join(suspects) == "row id given suggested p_wrong checked reason round fingerprint"
     assert suspects["p_wrong"].astype(float).is_monotonic_decreasing
     positions, table = suspects["id"].astype(int).to_numpy(), mixed_table(800, 0.2)
     assert suspects["id"].str.len().eq(5).all()
@@ -97,7 +97,7 @@ def test_evaluate_agrees_with_scikit_learn_on_every_row(cli, shop):
     assert [each["recall"]["value"] for each in figures["classes"]] == pytest.approx(recalls)
     assert [each["rows"] for each in figures["classes"]] == [300, 150, 50]
     assert figures["score"]["low"] < figures["score"]["value"] == pytest.approx(recalls.min())
-    assert "against the labels as given" in cli("evaluate", shop / "model", shop / "test.csv").out
+    assert "agreement with the labels" in cli("evaluate", shop / "model", shop / "test.csv").out
 
 
 def test_retune_reports_each_rule_and_the_rule_survives_saving(cli, shop, tmp_path):
@@ -105,7 +105,7 @@ def test_retune_reports_each_rule_and_the_rule_survives_saving(cli, shop, tmp_pa
     result = cli(
         "retune", shop / "model", "--objective", "macro_f1", *rules, "--out", tmp_path / "m"
     )
-    assert re.search(r"recall\[rare\]>=0.8: (met|MISSED) by [\d.]+ points, at", result.out)
+    assert re.search(r"recall\[rare\]>=0.8: (met|MISSED|unproven), at [\d.]+%", result.out)
     figures = json.loads(cli("evaluate", tmp_path / "m", shop / "test.csv", "--json").out)
     assert (figures["objective"], len(figures["rules"])) == ("macro_f1", 2)
     result = cli("retune", tmp_path / "m", "--require", "", "--out", tmp_path / "m", "--json")
@@ -153,7 +153,7 @@ def test_an_audit_is_checked_in_a_spreadsheet_and_passed_back(
     listed.sort_values("given").to_csv(tmp_path / "list.csv", sep=";", index=False)
     result = refit(cli, shop, tmp_path / "m", *role, "--checked", tmp_path / "list.csv", "--json")
     assert (
-        f"210 checked labels from {tmp_path / 'list.csv'}, matched by {'id' if by_id else 'row'}"
+        f"210 checked labels from {tmp_path / 'list.csv'}, matched by {'id' if by_id else 'content'}"
         in result.err
     )
     figures = json.loads(result.out)
@@ -166,7 +166,6 @@ def test_an_audit_is_checked_in_a_spreadsheet_and_passed_back(
     ("lines", "message"),
     [
         ("row,id,given,checked\n2,,,\n", "is empty"),
-        ("row,id,given,checked\n2,,,rar\n", "Did you mean 'rare'"),
         ("row,id,given,checked\n9999,,,rare\n", "row '9999'"),
         ("row,id,given,checked\n2,,,rare\n2,,,common\n", "two different"),
         ("row,id,given,checked\n2,,other,other\n", "have changed since"),
@@ -178,6 +177,13 @@ def test_a_wrong_checked_file_is_explained(cli, shop, tmp_path, lines, message):
     result = refit(cli, shop, tmp_path / "m", "--checked", tmp_path / "list.csv")
     assert result.code == 2
     assert message in result.err
+
+
+def test_a_new_class_among_the_checks_is_used_and_may_be_a_typo(cli, shop, tmp_path, tiny_effort):
+    (tmp_path / "list.csv").write_text("row,id,given,checked\n2,,,rar\n")
+    result = refit(cli, shop, tmp_path / "m", "--checked", tmp_path / "list.csv")
+    assert result.code == 0
+    assert "'rar' may be a typo for 'rare'" in result.err
 
 
 def test_refitting_keeps_what_the_user_put_in_the_folder(cli, shop, tmp_path, tiny_effort):

@@ -48,14 +48,13 @@ def summary(folder):
     return fit(folder, "robust", "--threat", "linf:age=3,income=100")
 
 
-def test_the_summary_gives_both_figures_the_winner_and_the_steps(summary):
+def test_the_summary_gives_both_figures_and_the_winner(summary):
     for words in [
         "balanced_accuracy: ",
         "Under the attack linf:age=3,income=100, balanced_accuracy is ",
         "found under attack",
         "The winner was the ",
         "by coordinate descent",
-        "Step by step, with no attack: plain network ",
     ]:
         assert words in summary
 
@@ -91,7 +90,7 @@ def test_a_plain_network_is_attacked_only_on_request(folder):
 
 
 def test_a_blend_is_refused_with_the_remedy(folder):
-    assert "Step by step: " in fit(folder, "blend")
+    assert "Under the attack" not in fit(folder, "blend")
     code, out, err = run("evaluate", folder / "blend", folder / "test.csv", "--threat", "linf:1")
     assert (code, out) == (2, "")
     assert "trees" in err

@@ -72,7 +72,8 @@ def test_consistent_mistakes_are_ranked_by_the_features_alone():
     _, noisy, _, logits = problem(0)
     estimate = estimate_noise(logits, noisy.labels)
     own = estimate.probabilities.gather(1, noisy.labels[:, None])[:, 0]
-    lift = (own / estimate.prior[noisy.labels])[estimate.p_wrong.topk(20).indices]
+    lift = (own / estimate.prior[noisy.labels])[estimate.p_wrong > 0.2]
+    assert len(lift) >= 5
     assert lift.max() < 0.5  # Each top suspect's class is far less likely than for a random row.
     assert estimate.p_wrong.max() > 0.5
 

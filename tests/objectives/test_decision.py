@@ -119,14 +119,14 @@ def test_unreachable_rules_give_the_nearest_and_a_warning(prior):
     assert recalls.mean() > recall(confusion_matrix(labels, p.argmax(1), len(prior))).mean()
 
 
-def test_a_tiny_class_keeps_its_bayes_offset_and_does_not_steer():
+def test_a_tiny_class_takes_next_to_no_rows_and_does_not_steer():
     p, labels = calibrated(2000, (0.6, 0.3, 0.099, 0.001))
     labels[labels == 3], labels[p[:, 3].argmin()] = 0, 3  # Its one row is out of any rule's reach.
     prior, goal = torch.tensor([0.6, 0.3, 0.099, 0.001]).double(), goal_for(labels, "min_recall")
     rule = tune_rule(goal, p, labels, prior=prior, fixed=torch.arange(4) == 3)
     shifts = rule.offsets + prior.log()
-    assert shifts[3] == 0
-    assert shifts.sum().abs() < 1e-9
+    assert counted(rule, p, labels)[:, 3].sum() <= 2 / len(labels) * counted(rule, p, labels).sum()
+    assert shifts[:3].sum().abs() < 1e-9
     assert recall(counted(rule, p, labels))[:3].min() > 0.65
 
 

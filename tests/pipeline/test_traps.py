@@ -80,9 +80,9 @@ def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):
     first = held_out(dataset_of(features, given), features)
     looked_at = np.arange(4000) < 400
     looked_at[first.cross_fitted[range(4000), given].argsort()[:400]] = True
-    held = held_out(
-        dataset_of(features, given, checked=np.where(looked_at, true, np.nan)), features
-    )
+    checked = np.where(looked_at, true, np.nan)
+    with pytest.warns(SteadfitWarning, match="no record of how the checked rows were chosen"):
+        held = held_out(dataset_of(features, given, checked=checked), features)
     assert held.best_labels == "checked"
     predictions = held.cross_fitted.argmax(1)
     judged = accuracy(held.confusion(predictions, "checked"))

@@ -113,16 +113,16 @@ def pages(binary):
 
 
 def test_the_verdict_comes_first_with_its_interval_and_its_labels(noisy):
-    page, (corrected, given) = page_of(noisy), noisy.performance.assessments
+    page, (given, what_if) = page_of(noisy), noisy.performance.assessments
     verdict = section(page, "verdict")
     assert re.findall('<section id="(.*?)"', page)[0] == "verdict"
-    value, low, high = corrected.score
-    assert high is None
-    assert f"Balanced accuracy {value:.1%} 90% interval {low:.1%} or more" in verdict
-    assert "no upper end" in verdict
-    assert "estimated by correcting for wrong labels" in verdict
-    assert f"{given.score.value:.1%} against the labels as given" in verdict
-    assert "About 20%" in verdict
+    value, low, high = given.score
+    assert verdict.startswith(
+        f"Balanced accuracy {value:.1%} 90% interval {low:.1%} to {high:.1%} as agreement with"
+    )
+    assert f"it is about {what_if.score.value:.1%}. That is a what-if." in verdict
+    assert "Wrong labels in the data Not measured" in verdict
+    assert "and no others, it is about 20%" in section(page, "labels")
     assert "Warning. A caution on x" in verdict
     assert "A note on x" in section(page, "notes")
 
@@ -139,8 +139,10 @@ def test_counts_agree_with_scikit_learn(clean):
         assert " ".join([name, *(str(cell or "·") for cell in counts[position])]) in matrix
 
 
-def test_estimated_counts_are_marked(noisy):
-    assert section(page_of(noisy), "classes").count("≈") == 6
+def test_scaled_counts_are_marked(noisy):
+    measured = replace(noisy.performance.assessments[0], labels="checked")
+    assert section(page_of(noisy), "classes").count("≈") == 0
+    assert "scaled up" in section(page_of(noisy, assessments=[measured]), "classes")
 
 
 def test_label_mix_ups_point_from_the_true_class_to_the_label(noisy):
@@ -156,17 +158,18 @@ def test_suspects_are_listed_worst_first(noisy):
 
 def test_steps_are_compared_with_the_first(clean):
     stages = {"trees alone": 0.8, "a new learner": 0.75, "decision rule": 0.9}
-    page = page_of(clean, stages=stages)
+    page = page_of(clean, stages=stages, baseline=0.845)
     assert "A new learner 75.0% \N{MINUS SIGN}5.0 points" in section(page, "stages")
-    assert "+10.0 points which scores 80.0%" in section(page, "verdict")
+    assert "+10.0 points which scores 84.5%, tuned for the same" in section(page, "verdict")
 
 
 def test_rules_are_shown_as_met_or_missed(clean, pages):
-    assert "MISSED by" in section(pages["binary"], "verdict")
+    assert ">=0.99: MISSED, at" in section(pages["binary"], "verdict")
     assert "cannot be met" in section(pages["binary"], "verdict")
     easy = page_of(retune(clean, "accuracy", "recall[bee]>=0.5"))
-    assert "recall[bee]>=0.5: met by" in section(easy, "verdict")
-    assert "either way" not in easy
+    assert "recall[bee]>=0.5: met, at" in section(easy, "verdict")
+    close = page_of(retune(clean, "accuracy", "recall[cow]>=0.99"))
+    assert "recall[cow]>=0.99: unproven, at" in section(close, "verdict")
 
 
 def test_the_verdict_has_the_figures_under_a_threat(clean, noisy):
@@ -176,22 +179,21 @@ def test_the_verdict_has_the_figures_under_a_threat(clean, noisy):
     verdict = section(page_of(clean, robust=robust), "verdict")
     assert f"Under the attack linf:0.1, accuracy is {attacked.score.value:.1%}" in verdict
     assert "upper bound" in verdict
-    assert f"{attacked.recall[2].value:.1%} {attacked.recall[2].low:.1%} or more" in verdict
+    assert "{:.1%} {:.1%} to {:.1%}".format(*attacked.recall[2]) in verdict
     assert "attack" not in section(page_of(clean), "verdict")
 
 
 def test_a_network_without_its_rows_claims_no_exact_counts(clean):
-    page = page_of(
-        replace(clean, rows=None, summary=replace(clean.summary, config=Config(mode="network")))
-    )
-    assert "Scores come from held-out rows" in page
+    network = replace(clean, rows=None, summary=replace(clean.summary, config=Config(mode="network")))
+    page = page_of(network, assessments=[replace(clean.performance.assessments[0], n_rows=None)])
+    assert re.search("Scores come from held-out +rows", page)
     assert section(page, "classes").count("≈") == 6
 
 
 def test_an_unknown_noise_rate_gives_no_figure(noisy):
     page = page_of(replace(noisy, noise=replace(noisy.noise, source="uncertain", rate=None)))
-    assert "Unknown" in section(page, "verdict")
-    assert "cannot be told" in section(page, "labels")
+    assert "Not measured" in section(page, "verdict")
+    assert "Training allows for 20%" in section(page, "labels")
     assert section(page, "labels").count("%") == 1  # What the model allows for, and no matrix.
     assert "likely wrong" not in page
 
@@ -266,7 +268,7 @@ def test_users_text_stays_text(pages):
         assert all(name in classes for name in AWKWARD[:6])
         assert r"a\u202eb\x1b\ud800" in classes
         assert "<script" not in page
-        assert all(url.startswith("data:") for url in re.findall('(?:src|href)="(.*?)"', page))
+        assert all(re.match("data:|#", url) for url in re.findall('(?:src|href)="(.*?)"', page))
 
 
 INSPECTOR = """<script>

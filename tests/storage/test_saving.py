@@ -30,7 +30,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and 
 
 @pytest.fixture(autouse=True)
 def _blank_report(monkeypatch):
-    monkeypatch.setattr("steadfit._report.page.render", lambda _: b"page")
+    monkeypatch.setattr("steadfit._report.page.render", lambda *_, **__: b"page")
 
 
 @pytest.fixture(scope="module")

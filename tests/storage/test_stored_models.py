@@ -48,6 +48,8 @@ def test_format_1_is_written_with_the_keys_and_values_of_the_release(folder):
     stored, written = read_folder(folder.parent), format1.write(load_model(folder.parent))
     for key in ("format", "format_version", "written_by", "texts", "sha256", "columns"):
         stored.pop(key), written.pop(key, None)
+    for manifest in (stored, written):  # The release put a what-if before the figures it knew.
+        manifest["findings"]["assessments"].sort(key=lambda each: each["labels"])
     assert set(stored) == {key for key, value in written.items() if value is not None}
     for key, value in stored.items():
         if isinstance(value, torch.Tensor):

@@ -226,11 +226,11 @@ def test_rules_are_judged_on_rows_that_were_set_aside():
     assert rule.interval[0] < objectives.recall(confusion(model, problem[3]))[0] < rule.interval[1]
     assert (rule.met, rule.margin) == (True, pytest.approx(rule.value - 0.85))
     assert 200 * rule.value == pytest.approx(round(200 * rule.value))
-    assert "recall[a]>=0.85: met by" in str(result)
+    assert "recall[a]>=0.85: met, at" in str(result)
 
 
 def test_an_unreachable_rule_gives_the_nearest_model_and_a_warning():
-    with pytest.warns(SteadfitWarning, match=r"recall\[\*\]>=0.999: missed by"):
+    with pytest.warns(SteadfitWarning, match=r"recall\[\*\]>=0.999: missed, at"):
         result = tuned(objective="accuracy", require="recall[*]>=0.999")[1]
     margins = [entry["margins"]["recall[*]>=0.999"] for entry in result.history]
     assert margins[0] < margins[result.best_round] < 0

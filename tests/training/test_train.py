@@ -149,7 +149,7 @@ def test_an_epoch_that_clears_the_rules_beats_a_higher_score_and_a_miss_is_repor
     met = [e["score"] for e in result.history if e["margins"]["recall[1]>=0.8"] >= half_an_error]
     assert recall(confusion(result, *data))[1] > 0.799
     assert result.history[result.best_epoch]["score"] == max(met) < result.history[-1]["score"]
-    with pytest.warns(SteadfitWarning, match=r"precision\[1\]>=1.0: missed by 0\.") as caught:
+    with pytest.warns(SteadfitWarning, match=r"precision\[1\]>=1.0: missed, at 0\.") as caught:
         train(model, data, require=["recall[1]>=1", "precision[1]>=1"], **options)
     assert caught[0].filename == __file__
 
@@ -192,7 +192,8 @@ def test_rules_are_judged_under_the_threat_and_corrected_for_wrong_labels():
     model.load_state_dict({"weight": torch.eye(2, 4), "bias": torch.zeros(2)})
     options = {"require": "recall[1]>=0.9", "epochs": 1, "optimizer": partial(adam, lr=0)}
     data, validation = blobs([5, 5]), (x, noisy.labels)
-    assert train(model, data, validation=validation, noise=noisy.transition, **options).rules[0].met
+    (rule,) = train(model, data, validation=validation, noise=noisy.transition, **options).rules
+    assert rule.value > 0.95  # Against the flipped labels it is about 0.7.
     with pytest.warns(SteadfitWarning, match="missed"):
         attacked = train(model, data, validation=(x, y), threat=Threat(math.inf, 1), **options)
     assert attacked.rules[0].value == pytest.approx(0.5, abs=0.07)  # Half are within reach.

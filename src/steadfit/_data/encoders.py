@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from steadfit._data.encoder_spec import EncoderSpec, require_extra
 from steadfit._data.images import open_image
 from steadfit._devices import current_device
+from steadfit._generators import borrowed_generators
 from steadfit._errors import InputError
 from steadfit._progress import progress_bar
 
@@ -128,7 +129,7 @@ def _loading(kind: str, name: str) -> Iterator[None]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with borrowed_generators():
             yield
     except InputError:
         raise

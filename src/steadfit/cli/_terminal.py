@@ -81,9 +81,9 @@ def check_output(path: Path | None, *, inputs: Iterable[Path]) -> None:
     ):
         return
     if path.is_dir():
-        raise InputError(f"--out {path} is a folder. Name a file instead.")
+        raise InputError(f"{path} is a folder. Name a file instead.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise InputError(f"--out {path} would overwrite the data. Name another file.")
+        raise InputError(f"Writing {path} would overwrite the data. Name another file.")
     check_writable(path)
     _protect(path)
 
@@ -92,11 +92,11 @@ def _protect(path: Path) -> None:
     """Refuse to overwrite a model's file or people's checks."""
     real = path.resolve()
     if any(is_model_file(each.name.lower()) and holds_model(each.parent) for each in (path, real)):
-        raise InputError(f"--out {path} would overwrite a file of the model. Name another file.")
+        raise InputError(f"Writing {path} would overwrite a file of the model. Name another file.")
     if path.is_file() and _holds_checks(real):
         raise InputError(
             f"{path} has a 'checked' column that someone has filled in, so it is left as it is. "
-            "Choose another --out, or move that file away. fit uses it with --checked."
+            "Name another file, or move that file away. fit uses it with --checked."
         )
 
 
