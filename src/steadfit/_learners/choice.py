@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from steadfit._errors import InputError
 from steadfit._learners import DEFAULT_LEARNERS
 from steadfit._learners.learner import Learner
-from steadfit._learners.own import own_learner
+from steadfit._learners.own import own_learners
 from steadfit._learners.probabilities import SCHEME, probability_columns, probability_learner
 
 
@@ -33,7 +33,7 @@ def choose_learners(wanted: list[Any], columns: list[str]) -> Choice:
         if isinstance(spec, str) and spec == "default":
             default = True
         elif not _holds_probabilities(spec):
-            learners.append(own_learner(spec, features, [each.name for each in learners]))
+            learners += own_learners(spec, features, [each.name for each in learners])
     return Choice([*DEFAULT_LEARNERS, *learners], features) if default else Choice(learners, [])
 
 

@@ -1,6 +1,6 @@
 """A user's scikit-learn classifier or Pipeline as a learner. It is given the raw frame."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
@@ -17,9 +18,10 @@ from torch import Tensor
 
 from steadfit._data.sparse import is_sparse, sparse_matrix
 from steadfit._errors import InputError, listing
-from steadfit._learners.fold import Fold, Inputs
+from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner, smoothed_logits
 from steadfit._notes import note, speaker
+from steadfit.noise.internal import Labels, NoiseModel
 
 _BY_CLASS = ("class_weight", "class_weights", "sampling_strategy")  # Parameters keyed by label.
 
@@ -63,8 +65,8 @@ class Estimator(FittedLearner, kind="estimator"):
         )
 
 
-def own_learner(estimator: Any, columns: list[str], taken: list[str]) -> Learner:
-    """Wrap a classifier, under a name that none of the other learners has `taken`."""
+def own_learners(estimator: Any, columns: list[str], taken: list[str]) -> list[Learner]:
+    """Wrap a classifier for both rounds, under a name that none of the other learners has `taken`."""
     if isinstance(estimator, type):
         raise InputError(
             f"learners holds the class {estimator.__name__}. Call it: {estimator.__name__}()."
@@ -82,14 +84,36 @@ def own_learner(estimator: Any, columns: list[str], taken: list[str]) -> Learner
         raise InputError(f"The learner {name} is a {kind}. Use a classifier.")
     for number in range(2, len(taken) + 2):
         name = f"{stem} {number}" if name in taken else name
-    return Learner(name, partial(_fit, name, estimator, columns), first=True)
+    fit = partial(_fit, name, estimator, columns)
+    return [  # It stops by itself, so it takes the validation rows too.
+        Learner(name, lambda fold: fit(fold, fold.whole), first=True),
+        Learner(f"corrected {name}", lambda fold: fit(fold, _believed(fit, fold)), corrected=True),
+    ]
 
 
-def _fit(name: str, template: Any, columns: list[str], fold: Fold) -> Estimator | Constant:
-    """Fit to the fold's training and validation rows together, since it stops by itself."""
-    rows = fold.whole
+def _believed(fit: Callable[[Fold, Subset], FittedLearner], fold: Fold) -> Subset:
+    """Keep each row with the chance that its label is right, as the estimator's loss is its own.
+
+    Each half of the fold's rows is judged by a fit to the other half, so the held-out rows have no
+    say. Thinning needs no `sample_weight`, and leaves balanced class weights balanced.
+    """
+    assert fold.correction is not None
+    rows, transition = fold.whole, fold.correction.transition
+    odd = (rows.labels.argsort(stable=True).argsort() % 2).bool().numpy()
+    logits = torch.zeros(1, len(rows), fold.n_classes, dtype=torch.float64)
+    for half in (odd, ~odd):
+        inputs = rows.source.take(rows.take(half).rows)
+        logits[0, half] = fit(fold, rows.take(~half)).chunked_logits(inputs)
+    model = NoiseModel(logits, Labels.of(rows.labels, fold.n_classes, weights=rows.weights))
+    p_wrong = model.infer(model.calibrate(transition), "stated")[1].p_wrong.numpy()
+    return rows.take(p_wrong <= np.random.default_rng(fold.seed).random(len(rows)))
+
+
+def _fit(
+    name: str, template: Any, columns: list[str], fold: Fold, rows: Subset
+) -> Estimator | Constant:
     present, y = np.unique(rows.labels.numpy(), return_inverse=True)
-    if len(present) == 1:
+    if len(present) < 2:
         return Constant.of(fold)
     if len(present) < fold.n_classes:
         absent = listing(np.delete(fold.classes, present))
