@@ -89,7 +89,7 @@ def test_each_fold_gets_a_clone_the_raw_rows_and_weights_by_its_own_labels(monke
     monkeypatch.setattr(Spy, "seen", [])
     (frame, given, _), template = table(), Spy(class_weight={"cow": 7, "ant": 2})
     frame = frame.assign(tags=[["x", n] for n in range(700)]).set_axis(range(1000, 1700))
-    around(template).fit(frame, given, sample_weight=np.where(given == "bee", 3, 1))
+    around(template, noise=0).fit(frame, given, sample_weight=np.where(given == "bee", 3, 1))
     assert not hasattr(template, "inner_")
     assert len({id(each) for each, *_ in Spy.seen}) == 3
     assert pd.concat([X for _, X, *_ in Spy.seen]).index.value_counts().tolist() == [2] * 700
@@ -98,6 +98,26 @@ def test_each_fold_gets_a_clone_the_raw_rows_and_weights_by_its_own_labels(monke
         assert NAMES[y].tolist() == given[X.index - 1000].tolist()
         assert weights / weights.min() == pytest.approx(np.where(y == 1, 3, 1))
         assert fitted.class_weight == {0: 2, 2: 7}
+
+
+def test_the_second_round_sees_cleaner_labels_and_none_of_its_held_out_rows(monkeypatch):
+    monkeypatch.setattr(Spy, "seen", [])
+    frame, given, true = table()
+    model = around(Spy(), noise=0.25).fit(frame, given)
+    folds, learners = model._result.rows.held.folds.numpy(), model._result.predictor.model.learners
+    rows_of = {id(spy): X.index for spy, X, *_ in Spy.seen}
+    for fold, fitted in enumerate(learners["corrected Spy"]):
+        rows = rows_of[id(fitted.estimator)]
+        assert fold not in folds[rows]
+        assert (given[rows] != true[rows]).mean() < 0.08  # Of all labels, a quarter are wrong.
+        assert len(rows) > 0.6 * (folds != fold).sum()
+
+
+def test_a_learner_that_needs_more_rows_than_the_second_round_has_keeps_its_first():
+    frame, given, true = table()
+    with pytest.warns(SteadfitWarning, match="'corrected KNeighborsClassifier' failed in a fold"):
+        model = around(KNeighborsClassifier(300, weights="distance"), noise=0.25).fit(frame, given)
+    assert (model.predict(frame) == true).mean() > 0.6
 
 
 def test_what_a_learner_lacks_or_warns_of_is_noted():

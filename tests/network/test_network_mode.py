@@ -299,3 +299,16 @@ def test_an_image_encoder_is_fine_tuned_and_broken_files_are_named(tmp_path):
     (tmp_path / "0.png").write_bytes(b"no picture")
     with pytest.warns(SteadfitWarning, match=r"counted as missing.*0\.png"):
         assert len(fitted.predict(frame[:3])) == 3
+
+
+def test_two_threads_give_the_model_of_one():
+    frame, true = table(300)
+    one, two = (classifier(n_jobs=n, random_state=0).fit(frame, true) for n in (1, 2))
+    assert two.predict_proba(frame) == pytest.approx(one.predict_proba(frame), abs=1e-3)
+
+
+def test_groups_that_are_too_few_to_respect_leave_a_warning():
+    frame, true = table(300)
+    with pytest.warns(SteadfitWarning) as caught:
+        classifier().fit(frame, true, groups=np.arange(300) % 2)
+    assert any("split regardless of groups" in str(each.message) for each in caught)

@@ -184,7 +184,9 @@ def test_the_verdict_has_the_figures_under_a_threat(clean, noisy):
 
 
 def test_a_network_without_its_rows_claims_no_exact_counts(clean):
-    network = replace(clean, rows=None, summary=replace(clean.summary, config=Config(mode="network")))
+    network = replace(
+        clean, rows=None, summary=replace(clean.summary, config=Config(mode="network"))
+    )
     page = page_of(network, assessments=[replace(clean.performance.assessments[0], n_rows=None)])
     assert re.search("Scores come from held-out +rows", page)
     assert section(page, "classes").count("≈") == 6

@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from steadfit._data.encoder_spec import EncoderSpec, require_extra
 from steadfit._data.images import open_image
 from steadfit._devices import current_device
-from steadfit._generators import borrowed_generators
 from steadfit._errors import InputError
+from steadfit._generators import borrowed_generators
 from steadfit._progress import progress_bar
 
 # Without `use_kernels=False`, transformers fetches code from the Hub and runs it on a GPU.

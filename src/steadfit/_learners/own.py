@@ -20,7 +20,7 @@ from steadfit._data.sparse import is_sparse, sparse_matrix
 from steadfit._errors import InputError, listing
 from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner, smoothed_logits
-from steadfit._notes import note, speaker
+from steadfit._notes import collecting_notes, note, speaker
 from steadfit.noise.internal import Labels, NoiseModel
 
 _BY_CLASS = ("class_weight", "class_weights", "sampling_strategy")  # Parameters keyed by label.
@@ -103,7 +103,8 @@ def _believed(fit: Callable[[Fold, Subset], FittedLearner], fold: Fold) -> Subse
     logits = torch.zeros(1, len(rows), fold.n_classes, dtype=torch.float64)
     for half in (odd, ~odd):
         inputs = rows.source.take(rows.take(half).rows)
-        logits[0, half] = fit(fold, rows.take(~half)).chunked_logits(inputs)
+        with collecting_notes():  # What a half lacks is of no concern to the user.
+            logits[0, half] = fit(fold, rows.take(~half)).chunked_logits(inputs)
     model = NoiseModel(logits, Labels.of(rows.labels, fold.n_classes, weights=rows.weights))
     p_wrong = model.infer(model.calibrate(transition), "stated")[1].p_wrong.numpy()
     return rows.take(p_wrong <= np.random.default_rng(fold.seed).random(len(rows)))

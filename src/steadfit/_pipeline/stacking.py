@@ -146,9 +146,9 @@ def _fit_folds(
             logits = fitted.chunked_logits(held)
             if logits.log_softmax(1).isnan().any():
                 raise FloatingPointError("its predictions hold NaN or infinity")
-        except InputError:
-            raise
         except (ArithmeticError, RuntimeError, ValueError) as error:
+            if isinstance(error, InputError) and not learner.corrected:
+                raise
             cause = f"{type(error).__name__}: {error}"
             note(f"The learner {learner.name!r} failed in a fold ({cause:.200}).", caution=True)
             fitted = Constant.of(fold)
