@@ -88,7 +88,7 @@ def _compare(problem: Problem, seed: int) -> Record:
     encoded = dataset.features.transform(problem.test)
     inputs = Inputs(problem.test, encoded, folds.scaling.dense(encoded))
     logits = {
-        name: torch.stack([each.chunked_logits(inputs) for each in fitted])
+        name: torch.stack([each.chunked_logits(inputs, len(dataset.classes)) for each in fitted])
         for name, fitted in folds.fitted.items()
     }
     no_noise = torch.eye(len(dataset.classes)).double()

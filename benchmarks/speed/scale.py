@@ -1,5 +1,6 @@
 """How time and memory grow with rows, columns and classes. Each run has a process of its own."""
 
+import io
 import math
 import multiprocessing
 import re
@@ -7,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir, redirect_stdout
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,10 +19,10 @@ import pandas as pd
 
 from benchmarks.harness import Record, Run, print_table
 from benchmarks.tables._peers import clean_learning
-from steadfit import SteadfitClassifier
+from steadfit import SteadfitClassifier, load
 from steadfit.cli import main as command_line
 
-_TEST_ROWS = 10_000
+_TEST_ROWS, _FRESH_ROWS = 10_000, 2000
 _INFORMATIVE = 20
 _FLIPPED = 0.2
 
@@ -36,6 +38,13 @@ PARTS = {
     "columns": [Shape(5000, 2000, 5)],
     "classes": [Shape(20_000, 50, 1000)],
 }
+# Near the limits, through `steadfit fit` with its save and report, under a cap on the memory.
+LIMITS = {
+    "5000-classes": [Shape(15_000, 20, 5000)],
+    "1500-classes": [Shape(4500, 20, 1500), Shape(15_000, 20, 1500), Shape(45_000, 20, 1500)],
+    "20000-columns": [Shape(60, 19_999, 2)],
+}
+_CAP = 5 * 10**9 // 1024 * 1024  # Bytes of address space, in whole units of `ulimit -v`.
 _SMOKE = {"rows": [Shape(300, 5, 2)]}
 
 
@@ -48,6 +57,14 @@ def main(run: Run) -> list[Record]:
             compute = partial(_alone, _fit, method, shape, run.threads)
             fits.append(run.measure(compute, method=method, threads=run.threads, **shape._asdict()))
     _print(f"Fitting on {run.threads} threads", fits, ["rows", "columns", "classes", "method"])
+    limits = {} if run.smoke else LIMITS
+    capped = [
+        run.measure(partial(_alone, _fit_file, shape), capped=True, **shape._asdict())
+        for part in filter(run.wants, limits)
+        for shape in limits[part]
+    ]
+    _print("steadfit fit near the limits, under 5 GB", capped, ["rows", "columns", "classes"])
+    fits += capped
     if not run.wants("predict"):
         return fits
     sizes = (300,) if run.smoke else (50_000, 500_000)
@@ -82,6 +99,37 @@ def _fit(method: str, shape: Shape, threads: int) -> Record:
         seconds = time.perf_counter() - start
         right = model.predict(table[shape.rows :]) == true[shape.rows :]
     return {"seconds": seconds, "peak GB": _peak(), "accuracy": 100 * right.mean()}
+
+
+def write_limit_case(shape: Shape, path: Path) -> tuple[pd.DataFrame, np.ndarray]:
+    """Write equal classes of one cluster each, and give fresh rows with their true labels.
+
+    Labels are flipped only in classes that are large enough to be doubted.
+    """
+    rng, width = np.random.default_rng(0), min(shape.columns, _INFORMATIVE)
+    true = np.arange(shape.rows + min(shape.rows, _FRESH_ROWS)) % shape.classes
+    values = rng.normal(size=(len(true), shape.columns))
+    values[:, :width] += rng.normal(0, 1.5, (shape.classes, width))[true]
+    table, given = pd.DataFrame(values.round(3)).add_prefix("c"), true[: shape.rows].copy()
+    if shape.rows >= 10 * shape.classes:
+        wrong = np.flatnonzero(rng.random(shape.rows) < _FLIPPED)
+        given[wrong] = given[rng.permutation(wrong)]
+    names = np.array([f"class {index}" for index in range(shape.classes)])
+    table[: shape.rows].assign(y=names[given]).to_csv(path, index=False)
+    return table[shape.rows :], names[true[shape.rows :]]
+
+
+def _fit_file(shape: Shape) -> Record:
+    import resource  # Not on Windows.
+
+    resource.setrlimit(resource.RLIMIT_AS, (_CAP, _CAP))
+    with TemporaryDirectory() as name, chdir(name), redirect_stdout(io.StringIO()):
+        fresh, true = write_limit_case(shape, Path("rows.csv"))
+        start = time.process_time()
+        if command_line(["fit", "rows.csv", "--target", "y"]):
+            raise RuntimeError("steadfit fit failed.")
+        figures = {"CPU seconds": time.process_time() - start, "peak GB": _peak()}
+        return figures | {"accuracy": 100 * (load("model").predict(fresh) == true).mean()}
 
 
 def _predict(n_rows: int) -> Record:
@@ -119,7 +167,8 @@ def _peak() -> float:
 
 def _print(title: str, records: list[Record], keys: list[str]) -> None:
     if records:
-        figures = [name for name in ("seconds", "peak GB", "accuracy") if name in records[0]]
+        known = "seconds", "CPU seconds", "peak GB", "accuracy"
+        figures = [name for name in known if name in records[0]]
         rows = (
             [*(each[key] for key in keys), *(f"{each[name]:.2f}" for name in figures)]
             for each in records

@@ -152,10 +152,8 @@ def test_an_audit_is_checked_in_a_spreadsheet_and_passed_back(
     listed["checked"] = table.true.to_numpy()[listed["row"] - 2]
     listed.sort_values("given").to_csv(tmp_path / "list.csv", sep=";", index=False)
     result = refit(cli, shop, tmp_path / "m", *role, "--checked", tmp_path / "list.csv", "--json")
-    assert (
-        f"210 checked labels from {tmp_path / 'list.csv'}, matched by {'id' if by_id else 'content'}"
-        in result.err
-    )
+    key = "id" if by_id else "content"
+    assert f"210 checked labels from {tmp_path / 'list.csv'}, matched by {key}" in result.err
     figures = json.loads(result.out)
     assert figures["labels"] == "checked"
     assert figures["noise_rate"] == pytest.approx((table.given != table.true).mean(), abs=0.05)

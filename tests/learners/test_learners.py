@@ -12,6 +12,7 @@ from steadfit._learners.correction import Correction
 from steadfit._learners.effort import EFFORTS
 from steadfit._learners.networks import fit_co_taught_networks, fit_networks
 from steadfit._learners.trees import corrected_objective, fit_trees
+from steadfit._notes import collecting_notes
 from steadfit._pipeline.stacking import CrossFit
 from steadfit.noise import flip_labels
 from steadfit.noise._transition import forward_corrected_loss
@@ -137,3 +138,15 @@ def test_the_columns_that_trees_use_weigh_most(one_way):
     column_weights = replace(fold, gains=fit_trees(fold).gains()).column_weights
     assert column_weights[:2].min() > column_weights[2:].max()
     assert column_weights.square().mean() == pytest.approx(1, abs=1e-5)
+
+
+def test_among_far_more_columns_than_rows_trees_keep_the_telling_one():
+    features, labels = np.random.default_rng(0).normal(size=(90, 1200)), np.arange(90) % 2
+    features[:, 1100] += 6 * labels
+    with collecting_notes() as notes:
+        fold, ones = first_fold(features, labels, labels == 1)
+        trees = fit_trees(fold)
+    assert any("far outnumber the rows" in text for text in notes)
+    assert (int(trees.kept.sum()), trees.gains().argmax()) == (1000, 1100)
+    stored = type(trees).from_state(trees.state())
+    assert (stored.logits(ones).argmax(1) == 1).double().mean() > 0.9

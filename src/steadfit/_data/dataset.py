@@ -14,6 +14,7 @@ from steadfit._data.features import Features, fit_features, select_columns
 from steadfit._data.folds import related_rows
 from steadfit._data.sparse import SparseFeatures, is_sparse
 from steadfit._data.target import label_notes
+from steadfit._data.weights import relative_weights, row_weights, weight_cautions
 from steadfit._errors import InputError, listing
 from steadfit._notes import note
 from steadfit.noise.internal import TINY_CLASS, Draw, Labels
@@ -66,8 +67,8 @@ def make_dataset(
     given = np.where(given < 0, true, given)
     positions, unlabelled = np.flatnonzero(given >= 0), frame[(given < 0) & (weights > 0)]
     frame = frame if len(positions) == n_rows else frame.iloc[positions]
-    given, weights = given[positions], weights[positions]
-    by_row = given, true[positions], weights / weights.mean(), drawn[positions], rounds[positions]
+    given, weights = given[positions], relative_weights(weights[positions])
+    by_row = given, true[positions], weights, drawn[positions], rounds[positions]
     labels = Labels(len(classes), *map(torch.tensor, by_row))
     source = frame if columns is None or len(columns) == frame.shape[1] else frame[columns]
     if is_sparse(frame):
@@ -83,6 +84,7 @@ def make_dataset(
     types = [] if is_sparse(frame) else features.types
     note(*label_notes(used, classes[given], types), caution=True)
     note(*_tiny_class_note(classes, labels.counts.numpy()), caution=True)
+    note(*weight_cautions(weights, given, classes), caution=True)
     related = related_rows(used, given, groups)
     return Dataset(frame, features, classes, labels, related, positions, unlabelled)
 
@@ -99,21 +101,6 @@ def _all_classes(y: pd.Series, checked: pd.Series) -> np.ndarray:
             caution=True,
         )
     return find_classes(pd.concat([y.dropna().astype(object), new]).infer_objects())
-
-
-def row_weights(weights: Any, n_rows: int) -> np.ndarray:
-    """Check the user's weights; None means 1 for every row."""
-    if weights is None:
-        return np.ones(n_rows)
-    column = pd.to_numeric(as_column(weights, n_rows, "sample_weight"), errors="coerce")
-    values = column.to_numpy(dtype=float, na_value=np.nan)
-    if not (np.isfinite(values) & (values >= 0)).all():
-        raise InputError(
-            "sample_weight must hold finite numbers of 0 or more. Use 0 to drop a row."
-        )
-    if not values.any():
-        raise InputError("Every sample_weight is zero, so no row is left. Give some rows weight.")
-    return values
 
 
 def _group_codes(groups: pd.Series) -> np.ndarray:

@@ -9,6 +9,8 @@ from steadfit._errors import InputError
 from steadfit._notes import note
 from steadfit.noise.internal import TINY_CLASS
 
+_FEW_ROWS = 500  # With fewer, pandas takes longer to set out on a column than Python to read it.
+
 
 def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Number the sets of rows that are linked by being equal or by the user's groups.
@@ -16,8 +18,7 @@ def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: np.ndarray | N
     A copy in another fold would leak its label. But a row that makes up much of the table or of
     its class is a common pattern, not a copy: new data will hold it too, so it is spread out.
     """
-    hashable = frame.astype({name: str for name in frame if frame[name].dtype == object})
-    equal = pd.factorize(pd.util.hash_pandas_object(hashable, index=False))[0]
+    equal = pd.factorize(_fingerprints(frame))[0]
     rows, sizes = np.arange(len(equal)), np.bincount(equal)[equal]
     common = (sizes > max(10, len(rows) / 100)) | (2 * sizes > np.bincount(labels)[labels])
     common = np.bincount(equal, common)[equal] * 2 > sizes
@@ -34,6 +35,14 @@ def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: np.ndarray | N
             "out. Give at least two separate groups, or none."
         )
     return related
+
+
+def _fingerprints(frame: pd.DataFrame) -> pd.Series:
+    """A value for each row, the same for equal rows."""
+    if len(frame) < _FEW_ROWS < frame.shape[1]:
+        return pd.Series([str(row) for row in frame.to_numpy(object).tolist()], dtype=object)
+    hashable = frame.astype({name: str for name, kind in frame.dtypes.items() if kind == "O"})
+    return pd.util.hash_pandas_object(hashable, index=False)
 
 
 def assign_folds(labels: np.ndarray, related: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
@@ -56,13 +65,14 @@ def assign_folds(labels: np.ndarray, related: np.ndarray, n_folds: int, seed: in
 
     singles = rng.permutation(np.flatnonzero(sizes[related] == 1))
     singles = singles[np.argsort(labels[singles], kind="stable")]
+    totals = load.sum(1)
     for label, rows in enumerate(np.split(singles, np.bincount(labels[singles]).cumsum()[:-1])):
         # Each row takes the lowest free place, as water fills basins.
-        order = np.argsort(load.sum(1), kind="stable")
+        order = np.argsort(totals, kind="stable")
         places = load[order, label] + np.arange(len(rows))[:, None]
         chosen = order[np.argsort(places, axis=None, kind="stable")[: len(rows)] % n_folds]
         folds[related[rows]] = chosen
-        load[:, label] += np.bincount(chosen, minlength=n_folds)
+        totals += np.bincount(chosen, minlength=n_folds)
     return np.unique(folds[related], return_inverse=True)[1]
 
 

@@ -5,7 +5,16 @@ from importlib import import_module
 from steadfit._learners.learner import Learner
 
 # Each of these modules has a tuple `LEARNERS`.
-_BUILT_IN = ("trees", "linear", "networks", "kernel", "mixture", "neighbours")
+_BUILT_IN = (
+    "trees",
+    "linear",
+    "networks",
+    "kernel",
+    "mixture",
+    "neighbours",
+    "prototypes",
+    "target_encoding",
+)
 
 DEFAULT_LEARNERS: tuple[Learner, ...] = tuple(
     learner for name in _BUILT_IN for learner in import_module(f"{__name__}.{name}").LEARNERS

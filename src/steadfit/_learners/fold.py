@@ -1,13 +1,17 @@
 """What a learner is given to learn from: one fold's training rows, and nothing of the others."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from torch import Tensor
 
+from steadfit._crowded import CROWDED
+from steadfit._data.columns import Column
 from steadfit._data.encoded import Encoded
 from steadfit._data.features import select_columns
 from steadfit._learners.correction import Correction
@@ -16,15 +20,26 @@ from steadfit._learners.scaling import Scaling
 
 _LEAST_ROWS_A_COLUMN = 10
 _MOST_COLUMNS = 300
+_LEAST_BUDGET, _BUDGET_A_ROW = 1000, 5  # Columns. Up to the first, any learner is quick.
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """The same rows in three forms: as the user gave them, as encoded, and as one dense matrix."""
+    """The same rows in three forms: as the user gave them, as encoded, and as one dense matrix.
 
-    frame: pd.DataFrame
+    They are the `rows` of `table`, or all of it. Those are picked only for a learner that asks, as
+    pandas takes seconds over it where the columns are thousands.
+    """
+
+    table: pd.DataFrame
     encoded: Encoded
     dense: Tensor
+    rows: np.ndarray | None = None
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The rows as the user gave them."""
+        return self.table if self.rows is None else self.table.iloc[self.rows]
 
     def __len__(self) -> int:
         return len(self.encoded)
@@ -35,7 +50,8 @@ class Inputs:
 
     def take(self, rows: np.ndarray | slice) -> "Inputs":
         """Pick rows by position, mask or slice."""
-        return Inputs(self.frame.iloc[rows], self.encoded.take(rows), self.dense[rows])
+        places = np.arange(len(self)) if self.rows is None else self.rows
+        return Inputs(self.table, self.encoded.take(rows), self.dense[rows], places[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +77,11 @@ class Subset:
         """Copy out the rows as `Scaling.dense` gives them."""
         return self.source.dense[self.rows]
 
+    def by_class(self, n_classes: int) -> sparse.csr_array:
+        """Each row's weight in the column of its label."""
+        places = np.arange(len(self)), self.labels.numpy()
+        return sparse.csr_array((self.weights.numpy(), places), (len(self), n_classes))
+
     def take(self, rows: np.ndarray) -> "Subset":
         """Pick rows by position or mask."""
         picked = np.arange(len(self.source))[self.rows][rows]
@@ -80,6 +101,7 @@ class Fold:
         effort: How much work to do.
         seed: For every random choice.
         device: Where to train networks.
+        columns: What each of the user's columns holds.
         gains: How much each number and category helped the first learner of this fold.
         correction: What is known of the wrong labels, in the second round.
     """
@@ -91,6 +113,7 @@ class Fold:
     effort: Effort
     seed: int
     device: torch.device | str = "cpu"
+    columns: Sequence[Column] = ()
     gains: np.ndarray | None = None
     correction: Correction | None = None
 
@@ -109,6 +132,16 @@ class Fold:
         return len(self.classes)
 
     @property
+    def crowded(self) -> bool:
+        """Tell whether the classes are so many that they call for learners of their own."""
+        return self.n_classes > CROWDED
+
+    @property
+    def frugal(self) -> bool:
+        """Tell whether the effort leaves no time for the usual learners beside those."""
+        return self.crowded and not self.effort.exhaustive
+
+    @property
     def n_columns(self) -> int:
         """The width of the dense inputs."""
         return self.train.source.dense.shape[1]
@@ -117,6 +150,11 @@ class Fold:
     def wide(self) -> bool:
         """Tell whether the dense columns are too many to learn how each one matters."""
         return self.n_columns > min(len(self.train) / _LEAST_ROWS_A_COLUMN, _MOST_COLUMNS)
+
+    @property
+    def column_budget(self) -> int:
+        """Among more columns than this, the rows are too few to find how columns act together."""
+        return max(_LEAST_BUDGET, _BUDGET_A_ROW * len(self.train))
 
     def sample(self, most: int) -> tuple[Tensor, Tensor, Tensor]:
         """Dense inputs, labels and weights in random order, for a learner that validates on none.

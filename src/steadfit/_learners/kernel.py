@@ -177,6 +177,8 @@ def _along_the_slopes(probes: Tensor, centres: Tensor, coefficients: Tensor, see
     return (basis * stretch**0.25).float()
 
 
-LEARNERS = (
-    Learner("kernel", fit_kernel, lambda fold: fold.n_columns > 0, "A smooth vote of similar rows"),
-)
+def _applies(fold: Fold) -> bool:
+    return fold.n_columns > 0 and not fold.frugal
+
+
+LEARNERS = (Learner("kernel", fit_kernel, _applies, "A smooth vote of similar rows"),)

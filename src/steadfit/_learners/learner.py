@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
+from steadfit._crowded import by_blocks
 from steadfit._learners.fold import Fold, Inputs
 
 _CHUNK = 4096
@@ -28,10 +30,17 @@ class FittedLearner(ABC):
     def logits(self, inputs: Inputs) -> Tensor:
         """Float64 scores for every class of the problem, shape `(rows, classes)`."""
 
-    def chunked_logits(self, inputs: Inputs) -> Tensor:
+    def chunked_logits(
+        self, inputs: Inputs, n_classes: int, dtype: torch.dtype = torch.float64
+    ) -> Tensor:
         """The same for any number of rows, in bounded working memory."""
-        starts = range(0, len(inputs), _CHUNK)
-        return torch.cat([self.logits(inputs.take(slice(at, at + _CHUNK))) for at in starts])
+        return by_blocks(
+            lambda rows: self.logits(inputs.take(rows)),
+            len(inputs),
+            n_classes,
+            dtype=dtype,
+            most=_CHUNK,
+        )
 
     def gains(self) -> np.ndarray | None:
         """How much each number and each category helped, if this learner can tell."""
@@ -39,7 +48,7 @@ class FittedLearner(ABC):
 
     def state(self) -> dict[str, Any]:
         """Everything needed to predict, as tensors, text or JSON data."""
-        return dict(vars(self))
+        return {name: each for name, each in vars(self).items() if not name.startswith("_")}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -82,6 +91,17 @@ class Constant(FittedLearner, kind="constant"):
 
     def logits(self, inputs: Inputs) -> Tensor:
         return self.log_shares.expand(len(inputs), -1)
+
+
+def pack_sparse(matrix: sparse.csr_array) -> tuple[Tensor, Tensor]:
+    """Give the filled cells, shape `(2, n)`, and their values, in a form that can be stored."""
+    filled = matrix.tocoo()
+    return torch.tensor(np.stack([filled.row, filled.col])).int(), torch.tensor(filled.data).float()
+
+
+def unpack_sparse(cells: Tensor, values: Tensor, shape: tuple[int, int]) -> sparse.csr_array:
+    """Undo `pack_sparse`, in float64."""
+    return sparse.csr_array((values.double().numpy(), tuple(cells.numpy())), shape)
 
 
 def smoothed_logits(shares: np.ndarray) -> Tensor:

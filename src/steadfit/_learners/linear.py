@@ -116,7 +116,7 @@ class AdaGrad:
 
 def _applies(fold: Fold) -> bool:
     whole = fold.train.source.encoded
-    return whole.ngrams is not None or whole.embeddings.size > 0
+    return (whole.ngrams is not None or whole.embeddings.size > 0) and not fold.frugal
 
 
 def fit_linear(fold: Fold) -> Linear | Constant:

@@ -19,7 +19,7 @@ _EM_STEPS = 5
 
 
 def _applies(fold: Fold) -> bool:
-    return fold.wide and fold.n_columns <= _MOST_COLUMNS
+    return fold.wide and fold.n_columns <= _MOST_COLUMNS and not fold.crowded
 
 
 def fit_mixture(fold: Fold) -> Linear:

@@ -52,5 +52,10 @@ def fit_neighbours(fold: Fold) -> Neighbours:
 
 
 LEARNERS = (
-    Learner("neighbours", fit_neighbours, lambda fold: fold.wide, "A vote of the nearest rows"),
+    Learner(
+        "neighbours",
+        fit_neighbours,
+        lambda fold: fold.wide and not fold.crowded,
+        "A vote of the nearest rows",
+    ),
 )

@@ -108,7 +108,9 @@ class Networks(FittedLearner, kind="networks"):
 
 
 def _can_train(fold: Fold) -> bool:
-    return fold.n_columns > 0 and fold.effort.steps > 0
+    """On far more columns than rows a network only memorises, and slowly."""
+    in_budget = len(fold.scaling.sources) <= fold.column_budget
+    return fold.n_columns > 0 and fold.effort.steps > 0 and in_budget and not fold.frugal
 
 
 def _is_sharp(fold: Fold) -> bool:

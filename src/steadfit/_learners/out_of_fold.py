@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfit._crowded import row_blocks
 from steadfit._sample import CheckedSample
 from steadfit.noise.internal import (
     LEAST_SAMPLE,
@@ -18,7 +19,7 @@ from steadfit.noise.internal import (
     tally_given,
 )
 from steadfit.objectives import DecisionRule
-from steadfit.objectives.internal import Goal, tune_rule
+from steadfit.objectives.internal import Goal, bayes_rule, needs_rows, tune_rule
 
 LabelKind = Literal["checked", "trusted", "given", "corrected"]
 
@@ -131,7 +132,9 @@ class OutOfFold:
 
     def _tune(self, goal: Goal, p: Tensor, rows: Tensor | slice, headroom: bool) -> DecisionRule:
         tiny, weights = torch.tensor(goal.counts) < TINY_CLASS, self.labels.weights[rows]
-        both = p[rows], self.posterior[rows].double()
+        if not needs_rows(goal, self.noise.prior, tiny):
+            return bayes_rule(goal, self.noise.prior)
+        both = p[rows], self.posterior[rows]
         return tune_rule(
             goal, *both, weights=weights, prior=self.noise.prior, fixed=tiny, headroom=headroom
         )
@@ -142,7 +145,9 @@ def rule_labels(headline: LabelKind, noise: NoiseFit) -> LabelKind:
     return "given" if headline == "checked" and noise.looks_clean else headline
 
 
-def independent(logits: Tensor, labels: Labels, groups: np.ndarray) -> tuple[Labels, float]:
+def independent(
+    logits: Tensor | list[Tensor], labels: Labels, groups: np.ndarray
+) -> tuple[Labels, float]:
     """Give the labels with their weights divided by the design effect, and that effect.
 
     It is how much more an accuracy varies than it would if the rows were independent.
@@ -152,7 +157,9 @@ def independent(logits: Tensor, labels: Labels, groups: np.ndarray) -> tuple[Lab
         >>> independent(torch.tensor([[[1.0, 0]] * 4]), labels, np.array([0, 0, 1, 1]))[1]
         2.0
     """
-    right = (logits.log_softmax(-1).sum(0).argmax(1) == labels.given).double()
+    blocks = row_blocks(len(labels), labels.n_classes)
+    votes = (torch.stack([each[rows] for each in logits]).log_softmax(-1) for rows in blocks)
+    right = (torch.cat([each.sum(0).argmax(1) for each in votes]) == labels.given).double()
     residuals = right - right.mean()
     ratio = torch.tensor(groups).bincount(residuals).square().sum() / residuals.square().sum()
     effect = float(ratio.nan_to_num(1.0).clamp(min=1))

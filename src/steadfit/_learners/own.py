@@ -66,7 +66,7 @@ class Estimator(FittedLearner, kind="estimator"):
 
 
 def own_learners(estimator: Any, columns: list[str], taken: list[str]) -> list[Learner]:
-    """Wrap a classifier for both rounds, under a name that none of the other learners has `taken`."""
+    """Wrap a classifier for both rounds, under a name that no other learner has `taken`."""
     if isinstance(estimator, type):
         raise InputError(
             f"learners holds the class {estimator.__name__}. Call it: {estimator.__name__}()."
@@ -104,7 +104,7 @@ def _believed(fit: Callable[[Fold, Subset], FittedLearner], fold: Fold) -> Subse
     for half in (odd, ~odd):
         inputs = rows.source.take(rows.take(half).rows)
         with collecting_notes():  # What a half lacks is of no concern to the user.
-            logits[0, half] = fit(fold, rows.take(~half)).chunked_logits(inputs)
+            logits[0, half] = fit(fold, rows.take(~half)).chunked_logits(inputs, fold.n_classes)
     model = NoiseModel(logits, Labels.of(rows.labels, fold.n_classes, weights=rows.weights))
     p_wrong = model.infer(model.calibrate(transition), "stated")[1].p_wrong.numpy()
     return rows.take(p_wrong <= np.random.default_rng(fold.seed).random(len(rows)))

@@ -8,6 +8,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
+from steadfit._crowded import row_blocks
 from steadfit._data.encoded import Encoded
 
 _KNOTS = 256
@@ -78,8 +79,10 @@ class Scaling(Layout):
     def fit(cls, rows: Encoded) -> "Scaling":
         """Measure the columns."""
         sample, layout = cls.measure(rows)
-        curves = np.array([_curve(column) for column in sample.numbers.T]).reshape(-1, 2, _KNOTS)
-        return cls(*layout, curves[:, 0], curves[:, 1])
+        knots, values = np.zeros((2, sample.numbers.shape[1], _KNOTS))
+        for block in row_blocks(len(knots), _KNOTS + len(sample)):
+            knots[block], values[block] = _curves(sample.numbers.T[block])
+        return cls(*layout, knots, values)
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -92,23 +95,37 @@ class Scaling(Layout):
         """Give the rows as one matrix, with no gaps."""
         out = self.matrix(rows, centred=True)
         for index, (knots, values) in enumerate(zip(self.knots, self.values, strict=True)):
-            out[:, index] = np.nan_to_num(np.interp(rows.numbers[:, index], knots, values))
+            out[:, index] = np.interp(rows.numbers[:, index], knots, values)
+        np.nan_to_num(out[:, : len(self.knots)], copy=False)
         return torch.from_numpy(out)
 
 
-def _curve(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    seen = np.sort(column[~np.isnan(column)]).astype(np.float64)
-    if len(seen) == 0 or seen[0] == seen[-1]:
-        return np.zeros(_KNOTS), np.zeros(_KNOTS)
+def _curves(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The knots and their values, for one column a row. Both are 0 where a column is constant."""
+    knots, values = np.zeros((2, len(columns), _KNOTS))
+    varies = np.fmax.reduce(columns, 1) > np.fmin.reduce(columns, 1)
+    seen = np.sort(columns[varies].astype(np.float64, order="C"))  # Gaps go last.
+    filled, position = ~np.isnan(seen), np.arange(seen.shape[1])
+    counts = filled.sum(1, keepdims=True)
+
+    def centred(cells: np.ndarray) -> np.ndarray:
+        return cells - cells.mean(1, keepdims=True, where=filled)
+
+    def standardised(cells: np.ndarray) -> np.ndarray:
+        spread = cells.std(1, keepdims=True, where=filled)
+        return centred(cells) / np.where(spread > 0, spread, 1)
+
+    # Equal values share the mean of their ranks.
+    starts, ends = (seen != np.roll(seen, step, 1) for step in (1, -1))
+    first = np.maximum.accumulate(position * starts, 1)
+    last = np.minimum.accumulate(np.where(ends, position, len(position))[:, ::-1], 1)[:, ::-1]
+    normal_scores = ndtri(np.where(filled, (first + last + 2) / 2 / (counts + 1), 0.5))
+    z_scores = standardised(seen / np.fmax.reduce(np.abs(seen), 1, keepdims=True))
+    curves = (
+        standardised(z_scores / np.sqrt(1 + (z_scores / 3) ** 2)) + centred(normal_scores)
+    ) / 2
     # Denser toward both ends, where rare classes tend to lie.
     places = (1 - np.cos(np.linspace(0, np.pi, _KNOTS))) / 2
-    picks = np.rint(places * (len(seen) - 1)).astype(int)
-    ranks = (np.searchsorted(seen, seen, "left") + np.searchsorted(seen, seen, "right") + 1) / 2
-    normal_scores = ndtri(ranks / (len(seen) + 1))
-    z_scores = _standardised(seen / np.abs(seen).max())
-    clipped = _standardised(z_scores / np.sqrt(1 + (z_scores / 3) ** 2))
-    return seen[picks], (clipped + normal_scores - normal_scores.mean())[picks] / 2
-
-
-def _standardised(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / (values.std() or 1.0)
+    picks = np.rint(places * (counts - 1)).astype(int)
+    knots[varies], values[varies] = (np.take_along_axis(each, picks, 1) for each in (seen, curves))
+    return knots, values

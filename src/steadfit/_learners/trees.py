@@ -59,22 +59,62 @@ class Trees(FittedLearner, kind="trees"):
     offset: Tensor
 
     def logits(self, inputs: Inputs) -> Tensor:
-        matrix = tree_matrix(inputs.encoded)
+        matrix = self._matrix(inputs.encoded)
         scores = self.booster.predict(matrix, raw_score=True, num_threads=tree_threads())
         return torch.as_tensor(scores) + self.offset
+
+    def _matrix(self, rows: Encoded) -> np.ndarray:
+        return tree_matrix(rows)
 
     def gains(self) -> np.ndarray:
         return self.booster.feature_importance("gain")
 
     def state(self) -> dict[str, Any]:
-        return {"booster": self.booster.model_to_string(), "offset": self.offset}
+        return super().state() | {"booster": self.booster.model_to_string()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(import_lightgbm().Booster(model_str=state["booster"]), state["offset"])
+        return cls(**state | {"booster": import_lightgbm().Booster(model_str=state["booster"])})
 
     def __reduce__(self) -> tuple:
         return self.from_state, (self.state(),)  # So that unpickling too limits the threads.
+
+
+@dataclass(frozen=True, eq=False)
+class ScreenedTrees(Trees, kind="screened_trees"):
+    """Trees on those columns of `tree_matrix` that `kept` marks."""
+
+    kept: Tensor
+
+    def _matrix(self, rows: Encoded) -> np.ndarray:
+        return tree_matrix(rows)[:, self.kept.numpy()]
+
+    def gains(self) -> np.ndarray:
+        gains = np.zeros(len(self.kept))
+        gains[self.kept.numpy()] = super().gains()
+        return gains
+
+
+def _screen(fold: Fold, n_columns: int) -> np.ndarray | slice:
+    """Mark the columns whose class means differ most, unless all can be kept.
+
+    LightGBM spends on every column, used or not. Where they far outnumber the rows, a tree can find
+    only those that tell the classes apart on their own.
+    """
+    most, sources = fold.column_budget, fold.scaling.sources
+    if n_columns <= most:
+        return slice(None)
+    note(
+        "The columns far outnumber the rows, so trees saw only the most telling of them, and no "
+        "network was trained."
+    )
+    rows, members = fold.train.dense()[:, : len(sources)], fold.train.by_class(fold.n_classes)
+    weights = fold.train.weights.float()
+    centred = (rows - weights @ rows / weights.sum()).numpy()
+    between = (1 / members.sum(0).clip(min=1e-30)) @ (members.T @ centred) ** 2
+    scores = np.zeros(n_columns)
+    np.maximum.at(scores, sources, between / (weights.numpy() @ centred**2).clip(min=1e-12))
+    return np.argsort(np.argsort(-scores, kind="stable")) < most
 
 
 def _applies(fold: Fold) -> bool:
@@ -84,25 +124,26 @@ def _applies(fold: Fold) -> bool:
 def fit_trees(fold: Fold) -> Trees | Constant:
     """Boost until the validation likelihood stops rising."""
     lightgbm, encoded = import_lightgbm(), fold.train.source.encoded
-    n_numbers, n_codes = encoded.numbers.shape[1], encoded.codes.shape[1]
-    rate, settings = fold.effort.tree_rate, _settings(fold, n_numbers + n_codes)
+    is_code = np.repeat([False, True], [encoded.numbers.shape[1], encoded.codes.shape[1]])
+    is_code = is_code[kept := _screen(fold, len(is_code))]
+    rate, settings = fold.effort.tree_rate, _settings(fold, len(is_code))
     correction = fold.correction
     offset = fold.label_shares.log() if correction is None else correction.prior.log()
     start = offset if correction is None else offset + correction.log_weights
 
     def dataset(rows: Subset, reference: Any = None) -> Any:
         return lightgbm.Dataset(
-            tree_matrix(rows.encoded()),
+            tree_matrix(rows.encoded())[:, kept],
             rows.labels.numpy(),
             weight=rows.weights.numpy(),
             init_score=start.expand(len(rows), -1).numpy(),
-            categorical_feature=list(range(n_numbers, n_numbers + n_codes)),
+            categorical_feature=np.flatnonzero(is_code).tolist(),
             reference=reference,
             params=settings,
         )
 
     train, metric = dataset(fold.train).construct(), None
-    if not any(map(train.feature_num_bin, range(n_numbers + n_codes))):
+    if not any(map(train.feature_num_bin, range(len(is_code)))):
         return Constant.of(fold)  # Every column is constant in this fold.
     if correction is not None:
         settings |= {"objective": corrected_objective(fold.train, correction)}
@@ -120,8 +161,11 @@ def fit_trees(fold: Fold) -> Trees | Constant:
     )
     if booster.best_iteration == round(_MOST_ROUNDS / rate):
         note("The trees were still improving at their last round. More effort may do better.")
+    trees = Trees(booster, offset)
+    if not isinstance(kept, slice):
+        trees = ScreenedTrees(booster, offset, torch.from_numpy(kept))
     # Through text, which drops the training data and the objective's closure.
-    return Trees.from_state(Trees(booster, offset).state())
+    return trees.from_state(trees.state())
 
 
 def _settings(fold: Fold, n_columns: int) -> dict[str, Any]:

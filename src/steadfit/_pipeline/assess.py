@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.nn.functional import one_hot
 
+from steadfit._crowded import compact
 from steadfit._learners.out_of_fold import LabelKind, OutOfFold
 from steadfit._network.attack import Decision, ModelSelection
 from steadfit._network.threat import ColumnThreat
@@ -78,7 +78,7 @@ def assess_held_out(
     def score(of: Tensor) -> float:
         if headline == "checked" and held.sample is not None:
             return float(held.sample.measure(held.labels, of).score(goal)[0])
-        return float(goal.score(held.confusion(of, headline)))
+        return float(goal.score(compact(held.confusion(of, headline))))
 
     stages = {
         name: score(of) for name, of in (held.stages | {"decision rule": predictions}).items()
@@ -94,6 +94,6 @@ def assess_held_out(
 def _as_given(held: OutOfFold, probabilities: Tensor) -> OutOfFold:
     """The rows as a plain model has them: its own probabilities, and the labels taken for true."""
     labels = held.labels
-    targets = one_hot(labels.best, labels.n_classes).float()
-    noise = replace(held.noise, prior=labels.weights @ targets.double() / labels.weights.sum())
-    return replace(held, cross_fitted=probabilities, posterior=targets, noise=noise)
+    prior = labels.best.bincount(labels.weights, labels.n_classes) / labels.weights.sum()
+    noise = replace(held.noise, prior=prior)
+    return replace(held, cross_fitted=probabilities, posterior=labels.best, noise=noise)

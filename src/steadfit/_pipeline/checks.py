@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
+from steadfit._crowded import CROWDED
 from steadfit._notes import note
 from steadfit._sample import CheckedSample
 from steadfit.noise.internal import (
@@ -19,6 +21,7 @@ from steadfit.noise.internal import (
     cross_fit_relabeller,
 )
 
+_LEAST_FLIPS = 0.02  # So that a guess never merely repeats the label.
 _WIDEST_SHIFT = 30.0  # In logits.
 
 
@@ -29,18 +32,32 @@ def learn_from_checks(
     labels = model.labels
     if not labels.is_checked.any():
         return combiner, cross_fitted, None
-    own = cross_fit_relabeller(model.evidence, labels, folds)
-    if relabeller := better_relabeller(model.evidence, labels, own, combiner, cross_fitted):
-        combiner, cross_fitted = combiner._replace(relabeller=relabeller), own.probabilities
+    if labels.n_classes > CROWDED:  # A relabeller has parameters for each pair of classes.
+        guesses = _with_label(
+            cross_fitted, labels, 1 - float(combiner.transition.diagonal().mean())
+        )
+    else:
+        own = cross_fit_relabeller(model.evidence, labels, folds)
+        guesses = own.posterior.float()
+        if relabeller := better_relabeller(model.evidence, labels, own, combiner, cross_fitted):
+            combiner, cross_fitted = combiner._replace(relabeller=relabeller), own.probabilities
     if model.stands_for is None:
         return combiner, cross_fitted, None
-    sample = CheckedSample(own.posterior.float(), model.stands_for)
+    sample = CheckedSample(guesses, model.stands_for)
     if (labels.drawn == Draw.SAMPLE).sum() < LEAST_SAMPLE and not sample.is_census:
         note(
             "There is no record of how the checked rows were chosen. They look like a random "
             "sample, with or without top suspects, and the measured figures assume that."
         )
     return combiner, cross_fitted, sample
+
+
+def _with_label(probabilities: Tensor, labels: Labels, flips: float) -> Tensor:
+    """Give p(true | x, label) if a share of the labels were drawn anew, all classes alike."""
+    own, flips = (torch.arange(len(labels)), labels.given), max(flips, _LEAST_FLIPS)
+    joint = probabilities * (flips / labels.n_classes)
+    joint[own] += (1 - flips) * probabilities[own] * ~labels.is_trusted
+    return joint.div_(joint.sum(1, keepdim=True))
 
 
 def with_measured_rate(

@@ -64,7 +64,7 @@ def _with_margin(goal: Goal, held: OutOfFold, best: Decision) -> Decision:
 
 
 def _counted_with_q(held: OutOfFold, predictions: Tensor) -> Tally:
-    labels, posterior = held.labels, held.posterior.double()
+    labels, posterior = held.labels, held.posterior
     shares = confusion_matrix(posterior, predictions, labels.n_classes, weights=labels.weights)
     return Tally(shares * len(labels) / held.design_effect)
 

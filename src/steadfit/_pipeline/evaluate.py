@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from steadfit._data.classes import MOST_CLASSES, as_column, class_indices
-from steadfit._data.dataset import row_weights
 from steadfit._data.encoded import describe_problems
+from steadfit._data.weights import row_weights
 from steadfit._errors import InputError, listing
 from steadfit._network.attack import is_exact, worst_predictions
 from steadfit._network.model import NetworkModel

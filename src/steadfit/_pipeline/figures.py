@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from steadfit._crowded import as_lists, compact
 from steadfit._learners.out_of_fold import LabelKind, OutOfFold
 from steadfit._sample import Measurement
 from steadfit.noise.internal import Tally
@@ -77,7 +78,7 @@ def assess(
     goal: Goal, tally: Tally, labels: LabelKind, *, intervals: bool = True, of_folds: bool = False
 ) -> Assessment:
     """Compute every figure that is shown about some counts."""
-    confusion, counts = tally.confusion, tally.counts
+    confusion, counts = compact(tally.confusion), tally.counts
 
     def measure(matrix: Tensor) -> Tensor:
         score = goal.score(matrix) if goal.scorable else torch.tensor(torch.nan)
@@ -117,4 +118,4 @@ def _assessment(
         for rule, each in zip(goal.require, figures[2 * n_classes :], strict=True)
     ]
     per_class = figures[:n_classes], figures[n_classes : 2 * n_classes]
-    return Assessment(labels, score, *per_class, confusion.tolist(), rules)
+    return Assessment(labels, score, *per_class, as_lists(confusion), rules)

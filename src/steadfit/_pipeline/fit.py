@@ -21,6 +21,7 @@ from steadfit._pipeline.assess import assess_held_out
 from steadfit._pipeline.config import Config
 from steadfit._pipeline.decide import decide
 from steadfit._pipeline.excerpts import excerpts
+from steadfit._pipeline.memory import explaining_memory
 from steadfit._pipeline.predictor import BlendModel, Predictor
 from steadfit._pipeline.result import FitResult, Origin, RowResults, Summary
 from steadfit._pipeline.stacking import CrossFit, model_the_noise
@@ -42,7 +43,7 @@ def fit(
 ) -> FitResult:
     """Go from a frame of features and their labels to a model and its assessment."""
     effort, in_blend_mode = EFFORTS[config.effort], config.mode == "blend"
-    with collecting_notes() as notes, using_device(config.device):
+    with collecting_notes() as notes, using_device(config.device), explaining_memory(*frame.shape):
         # 1. Encode: check the input, and freeze the columns and the classes.
         current_device()
         learners, featured = choose_learners(config.learner_list, list(frame.columns))

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from steadfit._crowded import row_blocks, zeros
 from steadfit._data.encoded import Problems
 from steadfit._data.features import Features
 from steadfit._learners.fold import Inputs
@@ -43,15 +44,18 @@ class BlendModel:
         encoded = features.transform(frame)
         inputs = Inputs(frame, encoded, self.scaling.dense(encoded))
         folds = list(zip(*self.learners.values(), strict=True))
-        total = torch.zeros(len(inputs), len(self.combiner.bias), dtype=torch.float64)
-        for learners in folds:
-            logits = total.new_zeros(len(learners), *total.shape)
-            for place, learner in enumerate(learners):
-                if self.combiner.uses(place, len(learners)):
-                    logits[place] = learner.chunked_logits(inputs)
-            total += self.combiner.log_true(floored_log_probs(logits)).exp()
+        n_learners, n_classes = len(self.learners), len(self.combiner.bias)
+        total = zeros(len(inputs), n_classes)
+        for rows in row_blocks(len(inputs), n_classes):
+            block = inputs.take(rows)
+            for learners in folds:
+                logits = total.new_zeros(n_learners, len(block), n_classes)
+                for place, learner in enumerate(learners):
+                    if self.combiner.uses(place, n_learners):
+                        logits[place] = learner.chunked_logits(block, n_classes)
+                total[rows] += self.combiner.log_true(floored_log_probs(logits)).exp_()
         total[encoded.unreadable] = torch.nan
-        return total / len(folds), encoded.problems
+        return total.div_(len(folds)), encoded.problems
 
 
 class Prediction(NamedTuple):

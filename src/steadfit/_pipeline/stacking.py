@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfit._crowded import zeros
 from steadfit._data.dataset import Dataset
 from steadfit._data.folds import assign_folds, validation_rows
 from steadfit._devices import current_device
@@ -22,6 +23,7 @@ from steadfit._learners.out_of_fold import OutOfFold, independent
 from steadfit._learners.scaling import Scaling
 from steadfit._notes import note, noting_warnings
 from steadfit._pipeline.checks import learn_from_checks, with_measured_rate
+from steadfit._pipeline.memory import check_memory, is_out_of_memory
 from steadfit._pipeline.predictor import BlendModel
 from steadfit._progress import progress_bar
 from steadfit._threads import run_tasks
@@ -55,7 +57,7 @@ class CrossFit:
             train = whole.take(~spare)
             validation = whole.take(spare) if spare.any() else train
             shared = dataset.classes, self.scaling, effort, own_seed, current_device()
-            self.folds.append(Fold(train, validation, *shared))
+            self.folds.append(Fold(train, validation, *shared, dataset.features.types))
         if len(self.folds) < effort.folds:
             note(f"The rows or their groups sufficed for only {len(self.folds)} folds.")
         self.fitted: dict[str, Sequence[FittedLearner]] = {}
@@ -66,10 +68,12 @@ class CrossFit:
 
         Of `noise`, only T and the prior reach them.
         """
-        correction = Correction.of(noise, len(self.inputs)) if noise else None
-        self.folds = [replace(fold, correction=correction) for fold in self.folds]
         due = [each for each in learners if each.corrected == (noise is not None)]
         due = [each for each in due if any(map(each.applies, self.folds))]
+        first, n_learners = self.folds[0], len(self.logits) + len(due)
+        check_memory(len(self.inputs), first.n_classes, first.n_columns, n_learners)
+        correction = Correction.of(noise, len(self.inputs)) if noise and due else None
+        self.folds = [replace(fold, correction=correction) for fold in self.folds]
         every = list(range(len(self.folds)))
         title = "Training again, allowing for wrong labels" if noise else "Training"
         with progress_bar(title, len(due) * len(every)) as advance, noting_warnings():
@@ -79,9 +83,11 @@ class CrossFit:
                     for each in sorted(wave, key=lambda each: not each.serial)
                     for batch in ([every] if each.serial else [[at] for at in every])
                 ]
-                done = ChainMap(*run_tasks(tasks, lambda batch: advance(len(batch))))
+                done = dict(ChainMap(*run_tasks(tasks, lambda batch: advance(len(batch)))))
                 for each in wave:
-                    self._keep(each.name, *zip(*(done[each.name, at] for at in every), strict=True))
+                    self._keep(
+                        each.name, *zip(*(done.pop((each.name, at)) for at in every), strict=True)
+                    )
         if not self.logits:
             note("No learner learnt anything: the model knows only the class sizes.", caution=True)
             self.fitted["class sizes"] = fitted = [Constant.of(fold) for fold in self.folds]
@@ -91,8 +97,10 @@ class CrossFit:
         if idle := sum(isinstance(each, Constant) for each in fitted):
             note(f"The learner {name!r} learnt nothing in {idle} of the {len(fitted)} folds.")
         if idle < len(fitted):
-            order = np.argsort(np.argsort(self.fold_of, kind="stable"))
-            self.fitted[name], self.logits[name] = fitted, torch.cat(list(parts))[order]
+            logits = zeros(len(self.inputs), len(self.dataset.classes), dtype=torch.float32)
+            for index, part in enumerate(parts):
+                logits[np.flatnonzero(self.fold_of == index)] = part
+            self.fitted[name], self.logits[name] = fitted, logits
         for index, (fold, each) in enumerate(zip(self.folds, fitted, strict=True)):
             self.folds[index] = replace(fold, gains=each.gains()) if fold.gains is None else fold
 
@@ -101,7 +109,7 @@ class CrossFit:
     ) -> Stacked:
         """Fit the noise model over the learners, or those named. T is estimated if it is None."""
         names, labels = names or list(self.logits), self.dataset.labels
-        logits = torch.stack([self.logits[name] for name in names])
+        logits = [self.logits[name] for name in names]
         folds = torch.tensor(self.fold_of)
         with progress_bar("Estimating the label noise"):
             thinned, effect = independent(logits, labels, self.dataset.groups)
@@ -143,11 +151,11 @@ def _fit_folds(
         held = fold.train.source.take(np.flatnonzero(fold_of == index))
         try:
             fitted = learner.fit(fold)
-            logits = fitted.chunked_logits(held)
-            if logits.log_softmax(1).isnan().any():
+            logits = fitted.chunked_logits(held, fold.n_classes, torch.float32)
+            if not logits.amax(1).isfinite().all():
                 raise FloatingPointError("its predictions hold NaN or infinity")
         except (ArithmeticError, RuntimeError, ValueError) as error:
-            if isinstance(error, InputError) and not learner.corrected:
+            if is_out_of_memory(error) or (isinstance(error, InputError) and not learner.corrected):
                 raise
             cause = f"{type(error).__name__}: {error}"
             note(f"The learner {learner.name!r} failed in a fold ({cause:.200}).", caution=True)

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from steadfit._crowded import compact
 from steadfit._learners.out_of_fold import OutOfFold
 from steadfit._pipeline.result import FitResult
 from steadfit.objectives.internal import Goal
@@ -48,6 +49,7 @@ def compare_objectives(result: FitResult) -> Comparison:
         measures.insert(0, goal)
 
     def scores(confusion: Tensor) -> list[float]:
+        confusion = compact(confusion)
         return [float(measure.score(confusion)) for measure in measures]
 
     stands_for = _sample_weights(held)
@@ -57,7 +59,7 @@ def compare_objectives(result: FitResult) -> Comparison:
             predictions = torch.zeros_like(held.labels.given)
             predictions[stands_for > 0] = sample.predict(common[name])
             others[name] = scores(held.weighted(stands_for).confusion(predictions, best.labels))
-    own = scores(torch.tensor(best.confusion, dtype=torch.float64))
+    own = scores(torch.from_numpy(np.array(best.confusion)))
     return Comparison(measures, own, others, shortened=sample is not held)
 
 
@@ -65,7 +67,7 @@ def _sample_weights(held: OutOfFold) -> Tensor:
     """How many rows each row stands for, or 0. Rare labels and checked rows are kept longest."""
     n_rows, n_classes = held.cross_fitted.shape
     budget = min(_MOST_ROWS, _MOST_CELLS // n_classes)
-    if n_rows <= budget:
+    if n_rows <= budget or n_classes > _MOST_CLASSES_SEARCHED:
         return torch.ones(n_rows, dtype=torch.float64)
     strata = (2 * held.labels.given + held.labels.is_checked).numpy()
     sizes, quota = np.bincount(strata), max(budget // n_classes, _LEAST_OF_A_CLASS)
@@ -77,8 +79,9 @@ def _sample_weights(held: OutOfFold) -> Tensor:
 
 
 def _shortened(held: OutOfFold, stands_for: Tensor) -> OutOfFold:
-    """The sampled rows in two folds, or `held` itself if it is small."""
-    if held.cross_fitted.numel() <= _MOST_CELLS_IN_ALL_FOLDS:
+    """The sampled rows in two folds, or `held` itself if it is small or nothing is searched."""
+    n_rows, n_classes = held.cross_fitted.shape
+    if n_rows * n_classes <= _MOST_CELLS_IN_ALL_FOLDS or n_classes > _MOST_CLASSES_SEARCHED:
         return held
     rows, halved = stands_for > 0, replace(held.weighted(stands_for), folds=held.folds % 2)
     names = "folds", "probabilities", "cross_fitted", "posterior"

@@ -33,10 +33,13 @@ class CountMatrix(NamedTuple):
             >>> CountMatrix(np.array([[6.0, 2.0], [0.1, 5.0]])).mistakes()
             [Mistake(true=0, taken_for=1, rows=2.0, share=0.25)]
         """
-        wrong, shares = np.where(np.eye(len(self.rows)), 0, self.rows), self.shares
-        cells = np.argwhere(wrong > 0.5)
-        largest = cells[np.argsort(-wrong[wrong > 0.5].round(6), kind="stable")[:_PAIRS_SHOWN]]
-        return [Mistake(i, j, float(wrong[i, j]), float(shares[i, j])) for i, j in largest.tolist()]
+        true, taken = np.divmod(np.flatnonzero(self.rows > 0.5), len(self.rows))
+        true, taken = true[true != taken], taken[true != taken]
+        largest = np.argsort(-self.rows[true, taken].round(6), kind="stable")[:_PAIRS_SHOWN]
+        return [
+            Mistake(i, j, float(self.rows[i, j]), float(self.rows[i, j] / self.rows[i].sum()))
+            for i, j in zip(true[largest].tolist(), taken[largest].tolist(), strict=True)
+        ]
 
 
 class Mistake(NamedTuple):
@@ -96,13 +99,14 @@ def prediction_table(result: FitResult) -> CountMatrix:
     """The held-out rows by [true class, prediction], going by the best labels there are."""
     counts, n_rows = result.summary.counts, judged_rows(result)
     rows = np.array(result.performance.assessments[0].confusion) * (n_rows or sum(counts))
-    return CountMatrix(rows, exact=bool(n_rows and np.abs(rows - rows.round()).max() < 1e-6))
+    filled = rows[rows != 0]
+    return CountMatrix(rows, exact=bool(n_rows and (abs(filled - filled.round()) < 1e-6).all()))
 
 
 def label_table(result: FitResult) -> CountMatrix:
     """The labelled rows by [true class, given label], going by the noise model."""
-    joint = (result.noise.prior[:, None] * result.noise.transition).numpy()
-    return CountMatrix(joint * sum(result.summary.counts))
+    sizes = result.noise.prior.numpy()[:, None] * sum(result.summary.counts)
+    return CountMatrix(sizes * result.noise.transition.numpy())
 
 
 def class_results(result: FitResult, predictions: CountMatrix) -> list[ClassResult]:

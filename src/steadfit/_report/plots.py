@@ -31,8 +31,9 @@ _STYLE = {
 
 def heat_map(shares: np.ndarray, *, columns: str) -> str:
     """Draw shares by [true class, `columns`], with the mistakes on a scale of their own."""
-    n_classes, own = len(shares), np.eye(len(shares), dtype=bool)
-    hits, misses = _pooled(shares * own), _pooled(shares * ~own)
+    n_classes, wrong = len(shares), shares.copy()
+    np.fill_diagonal(wrong, 0)
+    hits, misses = np.diag(_pooled(shares.diagonal())), _pooled(wrong)
     reds = LinearSegmentedColormap.from_list("wrong", ["white", "#f0a070", _WRONG, "#5c1f00"])
     blues = LinearSegmentedColormap.from_list("right", ["white", _RIGHT])
     scale = Normalize(0, max(misses.max(), 0.05))
@@ -72,7 +73,8 @@ def recall_by_size(results: list[ClassResult]) -> str:
 def _pooled(cells: np.ndarray) -> np.ndarray:
     """Keep the largest of each block of cells, so that a single mistake stays visible."""
     starts = np.linspace(0, len(cells), min(len(cells), _MOST_CELLS_ACROSS), False, dtype=int)
-    return np.maximum.reduceat(np.maximum.reduceat(cells, starts, 0), starts, 1)
+    pooled = np.maximum.reduceat(cells, starts, -1)
+    return pooled if cells.ndim == 1 else np.maximum.reduceat(pooled, starts, 0)
 
 
 @contextmanager

@@ -6,6 +6,10 @@ Each column stores its `separator`, and each encoder its `prompt`.
 
 Among the rows, `index.#` is a level of the index that JSON would change, as a Feather file with
 the one column `level`, and `index.freq` is the index's frequency as text. Both are bytes.
+
+The learners "target_encoding", "class_means", "nearest_rows", "centroids" and "screened_trees"
+store their fields.
+`large` spells out the keys that replace the matrices of crowded classes.
 """
 
 import io
@@ -22,7 +26,7 @@ from steadfit._data.sparse import SparseFeatures
 from steadfit._network.model import NetworkModel
 from steadfit._pipeline.predictor import Predictor
 from steadfit._pipeline.result import FitResult, RowResults
-from steadfit._storage import format1
+from steadfit._storage import format1, large
 from steadfit._storage.keys import TUPLE, State, nested, part, record
 from steadfit.noise.internal import NoiseFit
 
@@ -35,7 +39,8 @@ DRAWS = record(dict, "drawn rounds")
 
 def write(result: FitResult) -> State:
     """Describe a result, but for its rows."""
-    state, config = format1.write(result), result.summary.config
+    result, matrices = large.set_aside(result)
+    state, config = format1.write(result) | matrices, result.summary.config
     found, origin = state["findings"], result.summary.origin
     found |= (
         NOISE.write(result.noise)
@@ -77,7 +82,7 @@ def read(state: State) -> FitResult:
         features = SparseFeatures(predictor.features.types, width=width)
         predictor = replace(predictor, features=features)
     summary = replace(result.summary, config=config, origin=origin, **SUMMARY.read(found))
-    return FitResult(predictor, noise, performance, summary, None)
+    return large.put_back(FitResult(predictor, noise, performance, summary, None), state)
 
 
 def _read_columns(predictor: Predictor, stored: State) -> Predictor:
@@ -104,7 +109,7 @@ def write_rows(rows: RowResults) -> dict[str, Tensor]:
         "guesses": held.sample and held.sample.guesses,
     }
     added = DRAWS.write(rows.labels) | nested("held_out", own) | {"fingerprints": rows.fingerprints}
-    return (
+    return large.shorten_rows(
         format1.write_rows(rows)
         | _write_index(rows.index)
         | {key: each for key, each in added.items() if each is not None}
@@ -113,6 +118,7 @@ def write_rows(rows: RowResults) -> dict[str, Tensor]:
 
 def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
     """Undo `write_rows`."""
+    tensors = large.widen_rows(tensors)
     rows, stored = format1.read_rows(tensors, noise), part("held_out", tensors)
     held = replace(
         rows.held,

@@ -20,15 +20,17 @@ _MASK = 2**48 - 1
 def fingerprints(frame: pd.DataFrame) -> np.ndarray:
     """A number for each row's cells, whatever the columns' order and the numbers' spelling."""
     total = np.zeros(len(frame), np.uint64)
-    for name, cells in frame.items():
+    salts = pd.util.hash_array(frame.columns.to_numpy(object))
+    for salt, (_, cells) in zip(salts, frame.items(), strict=True):
+        # Arrays, as pandas takes a millisecond a column over the same steps on a Series.
+        is_text = isinstance(cells.dtype, pd.StringDtype)
         try:
-            plain = pd.to_numeric(cells).astype(np.float32)
+            plain = pd.to_numeric(cells.to_numpy(object, na_value=np.nan) if is_text else cells)
+            plain = np.asarray(plain.astype(np.float32))
         except (ValueError, TypeError):
-            plain = cells.astype(str).astype(object).where(cells.notna(), "")
-        salt = pd.util.hash_array(np.array([name], dtype=object))
-        total += pd.util.hash_array(
-            pd.util.hash_pandas_object(plain, index=False).to_numpy() ^ salt
-        )
+            plain = cells.astype(str).to_numpy(object, copy=True)
+            plain[cells.isna().to_numpy()] = ""
+        total += pd.util.hash_array(pd.util.hash_array(plain) ^ salt)
     return (total & _MASK).astype(np.int64)
 
 

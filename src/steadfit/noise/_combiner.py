@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from steadfit.noise._inverse import inverse_of
+
 _UNMIXED_SOFTNESS = 0.03
 
 
@@ -68,9 +70,9 @@ class Combiner(NamedTuple):
         return self.relabeller is not None or bool(self.weights[learner::n_learners].any())
 
 
-def floored_log_probs(logits: Tensor) -> Tensor:
+def floored_log_probs(logits: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
     """Normalise each learner's logits, and limit how far one learner can veto a class."""
-    return logits.double().log_softmax(-1).clamp(min=-14)
+    return logits.to(dtype).log_softmax(-1).clamp_(min=-14)
 
 
 def with_unmixed(log_probs: Tensor, transition: Tensor) -> Tensor:
@@ -79,7 +81,7 @@ def with_unmixed(log_probs: Tensor, transition: Tensor) -> Tensor:
     A learner of the given labels predicts p T. Sharpening undoes flips that go everywhere alike,
     but only T's inverse undoes those that go to one class.
     """
-    unmixed = soft_log(log_probs.exp() @ torch.linalg.pinv(transition), _UNMIXED_SOFTNESS)
+    unmixed = soft_log(log_probs.exp() @ inverse_of(transition), _UNMIXED_SOFTNESS)
     return torch.cat([log_probs, unmixed.log_softmax(-1)])
 
 
@@ -89,4 +91,6 @@ def soft_log(estimates: Tensor, softness: float) -> Tensor:
 
 
 def _stack(log_probs: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
-    return (torch.tensordot(weights, log_probs, 1) + bias).log_softmax(1)
+    return (torch.tensordot(weights.to(log_probs), log_probs, 1) + bias.to(log_probs)).log_softmax(
+        1
+    )

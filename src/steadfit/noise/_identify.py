@@ -7,14 +7,14 @@ problem reads as noisy. The two can only be told apart where most rows are beyon
 import torch
 from torch import Tensor
 
+from steadfit._crowded import zeros
 from steadfit.noise._combiner import Combiner
+from steadfit.noise._evidence import Evidence, safe_log
 from steadfit.noise._likelihood import (
-    Evidence,
     fit_combiner,
     fit_even_flips,
     fit_free_flips,
     log_likelihood,
-    safe_log,
 )
 from steadfit.noise._transition import Source
 
@@ -54,7 +54,7 @@ def choose_transition(evidence: Evidence, plain: Combiner) -> tuple[Tensor, Sour
     guess, gained = (free, of_free) if uneven else (even, of_even)
     if gained - of_none < _LEAST_GAIN or len(_confidence_by_class(evidence, guess)) < 2:
         return identity, "none"
-    return guess.transition.lerp(identity, 0.5 if uneven else 0), "uncertain"
+    return _softened(guess.transition, 0.5 if uneven else 0), "uncertain"
 
 
 def _confident_counts(evidence: Evidence, plain: Combiner) -> Tensor:
@@ -63,9 +63,9 @@ def _confident_counts(evidence: Evidence, plain: Combiner) -> Tensor:
     A flexible learner absorbs flips that go one way as a shift in probability, which the
     likelihood alone then reads as no noise. They show here, where the class is not in doubt.
     """
-    confidence, predicted = plain.log_true(evidence.log_probs).max(1)
-    counts = torch.zeros_like(plain.transition)
-    for true in range(len(counts)):
+    confidence, predicted = evidence.top(evidence.log_true(plain).exp())
+    counts = zeros(*plain.transition.shape)
+    for true in predicted.unique().tolist():
         rows = (predicted == true).nonzero()[:, 0]
         order = confidence[rows].argsort(descending=True, stable=True)
         rows = rows[order[: int(len(rows) * _CONFIDENT_SHARE)]]
@@ -83,18 +83,25 @@ def _is_separable(evidence: Evidence, fit: Combiner) -> bool:
     rate, n_classes = _rate(evidence, fit), len(fit.transition)
     # Two classes are told apart by the surest quarter of their own rows alone.
     error = (rate * (1 - rate) / (float(evidence.weights.sum()) * 2 / n_classes / 4)) ** 0.5
-    cautious = fit.transition.lerp(torch.eye(n_classes).double(), min(error / rate, 1))
+    cautious = _softened(fit.transition, min(error / rate, 1))
     means = _confidence_by_class(evidence, fit_combiner(evidence, cautious, start=fit))
     return len(means) >= 2 and bool(means.mean() >= _LEAST_SEPARATION)
 
 
+def _softened(transition: Tensor, share: float) -> Tensor:
+    """Move T a share of the way to the identity."""
+    softened = torch.mul(transition, 1 - share, out=zeros(*transition.shape))
+    softened.diagonal().add_(share)
+    return softened
+
+
 def _confidence_by_class(evidence: Evidence, fit: Combiner) -> Tensor:
     """The mean top probability of each class that is predicted often enough to count."""
-    confidence, predicted = fit.log_true(evidence.log_probs).exp().max(1)
+    confidence, predicted = evidence.top(evidence.log_true(fit).exp())
     sizes = predicted.bincount()
     return (predicted.bincount(confidence) / sizes)[sizes >= _LEAST_PREDICTED]
 
 
 def _rate(evidence: Evidence, fit: Combiner) -> float:
-    prior = fit.log_true(evidence.log_probs).exp().mean(0)
+    prior = evidence.mean(evidence.log_true(fit).exp())
     return max(float(prior @ (1 - fit.transition.diagonal())), 1e-12)

@@ -96,8 +96,11 @@ class Labels:
         """Marks the classes that are too small to tune on, judge or doubt."""
         return self.counts < TINY_CLASS
 
-    def likelihood(self) -> Tensor:
-        """Of all that is known beside the given label, for each row and true class."""
+    def likelihood(self, classes: Tensor | None = None) -> Tensor:
+        """Of all that is known beside the given label, for each row and true class.
+
+        `classes` names some for each row, in place of all.
+        """
         known = (self.is_checked | self.tiny[self.given])[:, None]
-        own = self.best[:, None] == torch.arange(self.n_classes)
-        return torch.where(known, own, ~self.tiny).double()
+        classes = torch.arange(self.n_classes) if classes is None else classes
+        return torch.where(known, self.best[:, None] == classes, ~self.tiny[classes]).double()

@@ -11,44 +11,30 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from steadfit._crowded import CROWDED, compact, identity, zeros
 from steadfit.noise._combiner import Combiner
+from steadfit.noise._evidence import Evidence, safe_log
 from steadfit.noise._minimise import minimise, normal_cost
 
 # Standard deviations of the priors, on the logit scale.
 _WEIGHT_SPREAD = 2.0
 _BIAS_SPREAD = 2.0
+_CROWDED_BIAS_SPREAD = 0.3  # Where a class has a few rows, a free bias fits their luck.
 _SHARED_RATE_SPREAD = 10.0
 _RATE_SPREAD = 0.5  # A class's rate around the shared one.
 _COLUMN_SPREAD = 2.0  # How much more often one label is the wrong one, whatever the true class.
 _BLOCK_CELLS = 2**17  # Rows times classes, to stay in the processor's cache.
 
 
-class Evidence(NamedTuple):
-    """The rows that the likelihood is fitted to."""
-
-    log_probs: Tensor  # (learners, rows, classes)
-    labels: Tensor  # (rows,)
-    weights: Tensor  # (rows,)
-    allowed: Tensor  # (rows, classes), from `Labels.likelihood`.
-
-    def take(self, rows: Tensor | slice) -> "Evidence":
-        """Pick rows by position, mask or slice."""
-        return Evidence(self.log_probs[:, rows], *(each[rows] for each in self[1:]))
-
-
 def joint_log_probs(evidence: Evidence, log_true: Tensor, log_transition: Tensor) -> Tensor:
-    """Give log p(true class, the given label | x), shape `(rows, classes)`."""
-    return log_true + log_transition.T[evidence.labels] + evidence.allowed.log()
-
-
-def safe_log(transition: Tensor) -> Tensor:
-    """The logarithm of T, floored so that a checked row may contradict a zero cell."""
-    return transition.clamp(min=1e-12).log()
+    """Give log p(true class, the given label | x), from `Evidence.log_transition`."""
+    flips = log_transition.T[evidence.labels] if evidence.classes is None else log_transition
+    return log_true + flips + evidence.allowed.log()
 
 
 def fit_combiner(evidence: Evidence, transition: Tensor, start: Combiner | None = None) -> Combiner:
     """Fit the combiner for a known transition matrix, from `start` if it is near."""
-    log_transition = safe_log(transition)
+    log_transition = evidence.log_transition(transition)
     weights, bias = _starting_point(evidence)
     if start is not None:
         weights, bias = start.weights.clone().requires_grad_(), start.bias.clone().requires_grad_()
@@ -60,12 +46,12 @@ def fit_combiner(evidence: Evidence, transition: Tensor, start: Combiner | None 
 def fit_given_labels(evidence: Evidence, start: Combiner | None = None) -> Combiner:
     """Fit the combiner that predicts the given labels as they are."""
     as_given = evidence._replace(allowed=torch.ones_like(evidence.allowed))
-    return fit_combiner(as_given, torch.eye(evidence.allowed.shape[1]).double(), start)
+    return fit_combiner(as_given, identity(evidence.n_classes), start)
 
 
 def fit_free_flips(evidence: Evidence, counts: Tensor) -> Combiner:
     """Fit both together; `counts[c, y]` are further rows of class c that were labelled y."""
-    flips = _Flips.start(counts)
+    flips = _Flips.start(counts.diagonal(), counts.sum())
     return _fit_with_flips(evidence, counts, flips, [*_starting_point(evidence), *flips])
 
 
@@ -75,10 +61,10 @@ def fit_even_flips(evidence: Evidence, start: Combiner) -> Combiner:
     All classes share one rate, and some labels are likelier than others to be the wrong one. This
     needs no class to be beyond doubt anywhere, only each to be out of the question somewhere.
     """
-    prior = start.log_true(evidence.log_probs).exp().mean(0)
-    joint = prior[:, None] * start.transition
-    flips, counts = _Flips.start(joint * evidence.weights.sum()), torch.zeros_like(joint)
-    columns = safe_log((joint.sum(0) - joint.diagonal()) / (1 - prior).clamp(min=1e-6))
+    prior, n_rows = evidence.mean(evidence.log_true(start).exp()), evidence.weights.sum()
+    kept, counts = prior * start.transition.diagonal(), zeros(len(prior), len(prior))
+    flips = _Flips.start(kept * n_rows, n_rows)
+    columns = safe_log((prior @ start.transition - kept) / (1 - prior).clamp(min=1e-6))
     flips = flips._replace(columns=(columns - columns.mean()).clamp(-5, 5).requires_grad_())
     weights, bias = start.weights.clone().requires_grad_(), start.bias.clone().requires_grad_()
     return _fit_with_flips(
@@ -89,31 +75,38 @@ def fit_even_flips(evidence: Evidence, start: Combiner) -> Combiner:
 def _fit_with_flips(
     evidence: Evidence, counts: Tensor, flips: "_Flips", free: list[Tensor]
 ) -> Combiner:
-    weights, bias, *_ = free
+    (weights, bias, *_), counts = free, compact(counts)
 
     def cost() -> Tensor:
+        if evidence.classes is not None:
+            misfit = _combiner_cost(evidence, weights, bias, flips.log_cells(*evidence.cells))
+            return misfit + flips.cost(counts)
         log_transition = flips.log_transition()
         misfit = _combiner_cost(evidence, weights, bias, log_transition)
         return misfit + flips.cost(counts, log_transition)
 
     minimise(cost, free, evidence.weights.sum(), bounded=len(weights))
-    return Combiner(weights.detach(), bias.detach(), flips.log_transition().detach().exp())
+    return Combiner(weights.detach(), bias.detach(), flips.transition())
 
 
 def log_likelihood(evidence: Evidence, fit: Combiner) -> float:
     """Of the given labels, and of the checked ones."""
-    return -float(_Misfit.apply(evidence, fit.weights, fit.bias, safe_log(fit.transition)))
+    log_transition = evidence.log_transition(fit.transition)
+    return -float(_Misfit.apply(evidence, fit.weights, fit.bias, log_transition))
 
 
 def fit_transition(counts: Tensor) -> Tensor:
     """Smooth counts by [true, given] into a transition matrix."""
-    flips = _Flips.start(counts)
-    minimise(lambda: flips.cost(counts, flips.log_transition()), list(flips), counts.sum())
-    return flips.log_transition().detach().exp()
+    flips = _Flips.start(counts.diagonal(), counts.sum())
+    minimise(partial(flips.cost, compact(counts)), list(flips), counts.sum())
+    return flips.transition()
 
 
 class _Flips(NamedTuple):
-    """The logits of T, arranged so that small classes borrow from the others."""
+    """The logits of T, arranged so that small classes borrow from the others.
+
+    Crowded classes have no `cells`: the rows are far fewer than the pairs.
+    """
 
     shared_rate: Tensor
     class_rates: Tensor
@@ -121,10 +114,32 @@ class _Flips(NamedTuple):
     cells: Tensor
 
     @classmethod
-    def start(cls, counts: Tensor) -> "_Flips":
-        rate = (counts.sum() - counts.trace() + 1) / (counts.sum() + 2)
-        zeros = map(torch.zeros_like, (counts[0], counts[0], counts))
-        return cls(*(each.requires_grad_() for each in (rate.clamp(max=0.5).logit(), *zeros)))
+    def start(cls, kept: Tensor, n_rows: Tensor) -> "_Flips":
+        """From each class's rows that kept their label, and all rows."""
+        rate, size = (n_rows - kept.sum() + 1) / (n_rows + 2), len(kept)
+        others = map(kept.new_zeros, [[size], [size], [size, size] if size <= CROWDED else [0]])
+        return cls(*(each.requires_grad_() for each in (rate.clamp(max=0.5).logit(), *others)))
+
+    @torch.no_grad()
+    def transition(self) -> Tensor:
+        if len(self.cells):
+            return self.log_transition().exp()
+        kept, leaving = self._log_factors()
+        matrix = torch.outer(leaving.exp(), self.columns.exp(), out=zeros(len(kept), len(kept)))
+        matrix.diagonal().copy_(kept.exp())
+        return matrix
+
+    def log_cells(self, true: Tensor, given: Tensor) -> Tensor:
+        """Some cells of log T, where there are no `cells`."""
+        place = true + len(self.columns) * (true != given)
+        by_true = torch.cat(self._log_factors()).index_select(0, place.flatten()).view_as(place)
+        return by_true + self.columns[given] * (true != given)
+
+    def _log_factors(self) -> tuple[Tensor, Tensor]:
+        """For each true class: log T on the diagonal, and elsewhere log T less `columns`."""
+        rates, others = self.shared_rate + self.class_rates, 1 - self.columns.softmax(0)
+        log_totals = self.columns.logsumexp(0) + safe_log(others)
+        return logsigmoid(-rates), logsigmoid(rates) - log_totals
 
     def log_transition(self) -> Tensor:
         own = torch.eye(len(self.cells), dtype=torch.bool)
@@ -132,7 +147,11 @@ class _Flips(NamedTuple):
         targets = (self.columns + self.cells).masked_fill(own, -1e9).log_softmax(1)
         return torch.where(own, logsigmoid(-rates), logsigmoid(rates) + targets)
 
-    def cost(self, counts: Tensor, log_transition: Tensor) -> Tensor:
+    def cost(self, counts: Tensor, log_transition: Tensor | None = None) -> Tensor:
+        if counts.is_sparse:
+            counts, log_transition = counts.values(), self.log_cells(*counts.indices())
+        elif log_transition is None:
+            log_transition = self.log_transition()
         return (
             -(counts * log_transition).sum()
             + normal_cost(self.shared_rate, _SHARED_RATE_SPREAD)
@@ -143,7 +162,7 @@ class _Flips(NamedTuple):
 
 
 def _starting_point(evidence: Evidence) -> tuple[Tensor, Tensor]:
-    n_learners, _, n_classes = evidence.log_probs.shape
+    n_learners, n_classes = len(evidence.log_probs), evidence.n_classes
     weights = evidence.log_probs.new_full((n_learners,), 1 / n_learners)
     return weights.requires_grad_(), weights.new_zeros(n_classes).requires_grad_()
 
@@ -154,7 +173,7 @@ def _combiner_cost(
     return (
         _Misfit.apply(evidence, weights, bias, log_transition)
         + normal_cost(weights - 1 / len(weights), _WEIGHT_SPREAD)
-        + normal_cost(bias, _BIAS_SPREAD)
+        + normal_cost(bias, _BIAS_SPREAD if evidence.classes is None else _CROWDED_BIAS_SPREAD)
     )
 
 
@@ -165,26 +184,33 @@ class _Misfit(torch.autograd.Function):
     def forward(
         context: Any, evidence: Evidence, weights: Tensor, bias: Tensor, log_transition: Tensor
     ) -> Tensor:
-        by_label, ones = log_transition.T.exp().contiguous(), torch.ones_like(bias)
+        listed, ones = evidence.classes is not None, bias.new_ones(evidence.allowed.shape[1])
+        by_label = log_transition.exp() if listed else log_transition.T.exp().contiguous()
         misfit, of_weights, of_bias, of_cells = map(
             torch.zeros_like, (bias[0], weights, bias, by_label)
         )
-        step = _BLOCK_CELLS // len(bias)
+        step = _BLOCK_CELLS // len(ones)
         for start in range(0, len(evidence.labels), step):
-            log_probs, labels, counted, allowed = evidence.take(slice(start, start + step))
+            block = evidence.take(rows := slice(start, start + step))
+            log_probs, labels, counted, allowed = block[:4]
             flat = log_probs.flatten(1)
-            p = (weights @ flat).view_as(allowed).add_(bias)
+            p = (weights @ flat).view_as(allowed).add_(block.offsets(bias))
             p = p.sub_(p.amax(1, keepdim=True)).clamp_(min=-200).exp_()
-            q = by_label.index_select(0, labels).mul_(allowed).mul_(p)
+            q = by_label[rows].clone() if listed else by_label.index_select(0, labels)
+            q.mul_(allowed).mul_(p)
             totals, explained = p @ ones, q @ ones
             q *= (counted / explained)[:, None]
             errors = p.mul_((counted / totals)[:, None]).sub_(q)
             misfit += counted @ (totals / explained).log_()
             of_weights += flat @ errors.flatten()
+            if block.classes is not None:
+                of_bias += block.classes.flatten().bincount(errors.flatten(), len(bias))
+                of_cells[rows] -= q
+                continue
             of_bias += errors.sum(0)
             if context.needs_input_grad[3]:
                 of_cells.index_add_(0, labels, q, alpha=-1)
-        context.gradients = of_weights, of_bias, of_cells.T
+        context.gradients = of_weights, of_bias, of_cells if listed else of_cells.T
         return misfit
 
     @staticmethod

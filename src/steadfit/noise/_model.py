@@ -5,19 +5,18 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
-from steadfit.noise._combiner import Combiner, floored_log_probs, with_unmixed
+from steadfit._crowded import identity, row_blocks, zeros
+from steadfit.noise._combiner import Combiner, with_unmixed
 from steadfit.noise._draws import sample_weights
+from steadfit.noise._evidence import Evidence, Logits, gather_evidence, log_probs_of
 from steadfit.noise._identify import choose_transition
 from steadfit.noise._labels import Labels
 from steadfit.noise._likelihood import (
-    Evidence,
     fit_combiner,
     fit_given_labels,
     fit_transition,
     joint_log_probs,
-    safe_log,
 )
 from steadfit.noise._tally import count
 from steadfit.noise._transition import NoiseFit, Source
@@ -39,9 +38,9 @@ class Inference(NamedTuple):
 class NoiseModel:
     """One likelihood over logits of shape `(learners, rows, classes)` and the rows' labels."""
 
-    def __init__(self, logits: Tensor, labels: Labels) -> None:
-        log_probs, self.labels = floored_log_probs(logits.detach().cpu()), labels
-        self.evidence = Evidence(log_probs, labels.given, labels.weights, labels.likelihood())
+    def __init__(self, logits: Logits, labels: Labels) -> None:
+        self._logits, self.labels = logits, labels
+        self.evidence = gather_evidence(logits, labels)
         size = max(_MOST_CELLS // labels.n_classes, 20 * labels.n_classes)
         shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
         self._sample = shuffled[:size].sort().values
@@ -70,14 +69,14 @@ class NoiseModel:
 
     def cross_fit(self, combiner: Combiner, folds: Tensor) -> Tensor:
         """Give p(true | x) for each fold's rows from a combiner fitted to the other folds alone."""
-        probabilities, transition = torch.zeros_like(self.evidence.allowed), combiner.transition
+        probabilities, transition = self._room(), combiner.transition
         unmixes = len(combiner.weights) > len(self.evidence.log_probs)
         for fold in folds.unique():
             rows = (folds == fold).nonzero()[:, 0]
             others = self._sample[folds[self._sample] != fold]
             evidence = self._unmixed(others, transition) if unmixes else self.evidence.take(others)
             refitted = fit_combiner(evidence, transition, start=combiner)
-            probabilities[rows] = self._log_true(refitted, rows).exp()
+            self._fill(probabilities, refitted, rows)
         return probabilities
 
     def infer(self, combiner: Combiner, source: Source) -> tuple[NoiseFit, Inference]:
@@ -85,11 +84,11 @@ class NoiseModel:
         evidence, transition, relabeller = self.evidence, combiner.transition, combiner.relabeller
         log_true = self._log_true(combiner, torch.arange(len(self.labels)))
         if relabeller is None:
-            joint = joint_log_probs(evidence, log_true, safe_log(transition))
+            joint = joint_log_probs(evidence, log_true, evidence.log_transition(transition))
         else:
             joint = relabeller.logits(evidence.log_probs, evidence.labels) + evidence.allowed.log()
-        posterior, own = joint.softmax(1), one_hot(evidence.labels, len(transition)).bool()
-        prior = evidence.weights @ posterior / evidence.weights.sum()
+        posterior, own = joint.softmax(1), evidence.own
+        prior = evidence.mean(posterior, evidence.weights)
         # Checked rows also show the consistent mistakes, which the learners take for right.
         counted = self._of_given.weights * (1 if self.stands_for is None else self.stands_for)
         rate = float(counted @ posterior.masked_fill(own, 0).sum(1) / counted.sum())
@@ -97,16 +96,17 @@ class NoiseModel:
         informed = noise.matters or relabeller is not None
         if source in ("uncertain", "none"):
             noise = NoiseFit("uncertain" if informed else "none", transition, prior, None)
-        p_wrong, suggested = posterior.masked_fill(own, 0).sum(1), posterior.argmax(1)
+        p_wrong, suggested = posterior.masked_fill(own, 0).sum(1), evidence.top(posterior)[1]
         if not informed:  # Then q only repeats the label, and the features must decide.
             features = (log_true + evidence.allowed.log()).softmax(1)
             p_wrong = _unexpected(features[own], prior[evidence.labels], _ASSUMED_FLIPS)
-            suggested = features.argmax(1).where(p_wrong > _ASSUMED_FLIPS, evidence.labels)
+            suggested = evidence.top(features)[1].where(p_wrong > _ASSUMED_FLIPS, evidence.labels)
         elif noise.source == "uncertain" and relabeller is None:
             # A guess at T may have the wrong shape, so how unexpected the label is counts as much.
             surprise = _unexpected(log_true.exp()[own], prior[evidence.labels], noise.flipped)
             p_wrong = p_wrong.lerp(surprise, 0.5 * (evidence.allowed.sum(1) > 1).double())
-        return noise, Inference(log_true.exp(), posterior, p_wrong, suggested)
+        probabilities = self._fill(self._room(), combiner, torch.arange(len(self.labels)))
+        return noise, Inference(probabilities, evidence.spread(posterior), p_wrong, suggested)
 
     @cached_property
     def stands_for(self) -> Tensor | None:
@@ -114,8 +114,8 @@ class NoiseModel:
         labels = self.labels
         if not (labels.is_checked & ~labels.is_trusted).any():
             return None
-        log_given = self._plain.log_true(self.evidence.log_probs).gather(1, labels.given[:, None])
-        return sample_weights(labels, -log_given[:, 0])
+        log_given = self.evidence.log_true(self._plain)[self.evidence.own]
+        return sample_weights(labels, -log_given)
 
     @cached_property
     def _of_given(self) -> Evidence:
@@ -128,20 +128,34 @@ class NoiseModel:
 
     def _transition_from_learners(self) -> tuple[Tensor, Source]:
         sample, tiny = self._of_given.take(self._sample), self.labels.tiny
-        identity = torch.eye(self.labels.n_classes).double()
         if not (sample.allowed.sum(1) > 1).any():  # No row is open to doubt.
-            return identity, "none"
+            return identity(len(tiny)), "none"
         transition, source = choose_transition(sample, self._plain)
-        trusting = torch.where(tiny | tiny[:, None], identity, transition)
-        return trusting / trusting.sum(1, keepdim=True), source
+        trusting = torch.mul(transition, ~tiny, out=zeros(*transition.shape)).mul_(~tiny[:, None])
+        trusting.diagonal().add_(tiny)
+        return trusting.div_(trusting.sum(1, keepdim=True)), source
 
     def _unmixed(self, rows: Tensor, transition: Tensor) -> Evidence:
         evidence = self.evidence.take(rows)
+        if evidence.classes is not None:  # Flips among so many go everywhere nearly alike.
+            return evidence
         return evidence._replace(log_probs=with_unmixed(evidence.log_probs, transition))
 
     def _log_true(self, combiner: Combiner, rows: Tensor) -> Tensor:
-        chunks = (self.evidence.log_probs[:, chunk] for chunk in rows.split(len(self._sample)))
-        return torch.cat([combiner.log_true(chunk) for chunk in chunks])
+        chunks = map(self.evidence.take, rows.split(len(self._sample)))
+        return torch.cat([chunk.log_true(combiner) for chunk in chunks])
+
+    def _room(self) -> Tensor:
+        """For the probability of each row and class, as precise as `Evidence.spread`."""
+        dtype = torch.float64 if self.evidence.classes is None else torch.float32
+        return zeros(len(self.labels), self.labels.n_classes, dtype=dtype)
+
+    def _fill(self, room: Tensor, combiner: Combiner, rows: Tensor) -> Tensor:
+        """Give some rows p(true | x) for every class: a shortlist would betray their labels."""
+        for block in row_blocks(len(rows), room.shape[1] * len(self._logits)):
+            log_probs = log_probs_of(self._logits, rows[block])
+            room[rows[block]] = combiner.log_true(log_probs).exp_()
+        return room
 
 
 def _unexpected(chance: Tensor, share: Tensor, flips: float) -> Tensor:

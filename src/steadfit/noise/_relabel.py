@@ -17,8 +17,9 @@ from torch.nn.functional import cross_entropy, nll_loss
 
 from steadfit.noise._combiner import Combiner, Relabeller
 from steadfit.noise._draws import LEAST_SAMPLE
+from steadfit.noise._evidence import Evidence
 from steadfit.noise._labels import Labels
-from steadfit.noise._likelihood import Evidence, fit_given_labels
+from steadfit.noise._likelihood import fit_given_labels
 from steadfit.noise._minimise import minimise, normal_cost
 
 _LEAST_WRONG = 5

@@ -10,17 +10,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from steadfit._crowded import compact, in_full, with_values, zeros
+from steadfit.noise._inverse import inverse_of
 from steadfit.noise._labels import Labels
 from steadfit.noise._transition import unmix_confusion
 
 
 def count(labels: Tensor, others: Tensor, n_classes: int, weights: Tensor) -> Tensor:
     """Add up weights by [label, other], where the other is a prediction or a second label."""
-    cells = (labels * n_classes + others).bincount(weights.double(), n_classes**2)
-    return cells.reshape(n_classes, n_classes)
+    cells = zeros(n_classes**2).index_add_(0, labels * n_classes + others, weights.double())
+    return cells.view(n_classes, n_classes)
 
 
 def _shares(counts: Tensor) -> Tensor:
+    if counts.is_sparse:
+        counts = counts.coalesce()
+        return with_values(counts, _shares(counts.values()[None])[0])
     return counts / counts.sum((-2, -1), keepdim=True).clamp(min=1e-300)
 
 
@@ -35,12 +40,12 @@ class Tally(NamedTuple):
         """Counts against the given labels, to be corrected by T if there is one."""
         if transition is None:
             return cls(counts)
-        return cls(counts, partial(unmix_confusion, inverse=torch.linalg.pinv(transition.T)))
+        return cls(counts, partial(unmix_confusion, inverse=inverse_of(transition).T))
 
     @property
     def confusion(self) -> Tensor:
         """C[true, predicted]."""
-        return self.to_confusion(self.counts)
+        return in_full(self.to_confusion(compact(self.counts)))
 
 
 def tally_given(labels: Labels, predictions: Tensor, transition: Tensor | None = None) -> Tally:

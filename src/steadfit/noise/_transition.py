@@ -11,6 +11,7 @@ from torch import Tensor
 
 from steadfit._arrays import Array, as_matrix, moved
 from steadfit._errors import InputError
+from steadfit.noise._inverse import unmix_cells
 
 _NEGLIGIBLE = 0.02
 
@@ -132,6 +133,8 @@ def corrected_confusion(confusion: Array, transition: Array) -> Tensor:
 
 def unmix_confusion(confusion: Tensor, inverse: Tensor) -> Tensor:
     """Do the work of `corrected_confusion`, given the inverse of T's transpose."""
+    if confusion.is_sparse:
+        return unmix_cells(confusion, inverse)
     solved = inverse @ confusion
     own = torch.eye(len(inverse), dtype=torch.bool, device=confusion.device)
     hits, misses = solved.clamp(min=0) * own, solved.clamp(min=0) * ~own

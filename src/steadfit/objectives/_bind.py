@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 from scipy.optimize import linprog
 from torch import Tensor
 
+from steadfit._crowded import compact, identity
 from steadfit._errors import InputError, listing, suggest
 from steadfit.objectives._goal import DESCRIPTIONS, Goal
 from steadfit.objectives._specs import (
@@ -66,7 +66,7 @@ def bind_goal(
         )
     if isinstance(objective, HeadTailRecall) and len(goal.tail) == len(names):
         raise InputError(f"The tail holds every class: {listing(names)}. Leave some for the head.")
-    perfect = torch.eye(len(names), dtype=torch.float64)
+    perfect = compact(identity(len(names)))
     goal.score(perfect), goal.slack(perfect)  # Resolves every name now, before any long work.
     frequencies = np.array([float(share) for share in (sizes if prior is None else prior)])
     if not _satisfiable(goal, frequencies / frequencies.sum()):
@@ -104,8 +104,8 @@ def _satisfiable(goal: Goal, prior: np.ndarray) -> bool:
     """Tell whether any confusion matrix meets the rules, by an LP in its diagonal and columns."""
     if all(rule.metric != "coverage" for rule in goal.require):
         return True  # The perfect classifier does.
-    identity = sparse.eye_array(len(prior))
-    rows, floors = [sparse.hstack([-identity, identity])], [np.zeros(len(prior))]
+    eye = sparse.eye_array(len(prior))
+    rows, floors = [sparse.hstack([-eye, eye])], [np.zeros(len(prior))]
     for rule in goal.require:
         members = goal.groups(rule).numpy() & ((prior > 0) | (rule.metric == "coverage"))
         members = members[members.any(1)]

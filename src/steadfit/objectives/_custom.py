@@ -46,7 +46,7 @@ class CustomScore:
             )
 
     def __call__(self, confusion: Tensor) -> Tensor:
-        matrices = confusion.reshape(-1, *confusion.shape[-2:])
+        matrices = confusion.to_dense().reshape(-1, *confusion.shape[-2:])
         return torch.stack([self._one(matrix) for matrix in matrices]).view(confusion.shape[:-2])
 
     def _has_gradient(self, trial: Tensor) -> bool:

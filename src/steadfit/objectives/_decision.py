@@ -18,14 +18,17 @@ from steadfit._arrays import (
     places_among,
     text_classes,
 )
+from steadfit._crowded import CROWDED, row_blocks
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit.objectives._bind import bind_to_outputs
 from steadfit.objectives._goal import WORST_CASE, Goal
 from steadfit.objectives._metrics import confusion_matrix, soft_targets
 from steadfit.objectives._search import OffsetSearch
+from steadfit.objectives._shortlist import ShortlistSearch, by_class, likeliest
 from steadfit.objectives._specs import EVERY, Objective, Require
 
 _LINEAR = ("accuracy", "balanced_accuracy", "cost")  # Their Bayes rule is exact.
+_SLIGHT_LIFT = 1.0  # In logits: classes whose sizes differ by under a factor of three.
 _ROUNDING = 0.02  # How far probabilities that were printed or stored coarsely may be off.
 
 
@@ -65,6 +68,8 @@ class DecisionRule:
     def predict(self, probabilities: Array) -> Tensor:
         """Class indices for probabilities of shape `(rows, classes)`, on the same device."""
         p = as_tensor(probabilities, "probabilities")
+        if p.ndim == 2 and len(blocks := row_blocks(len(p), max(1, p.shape[1]))) > 1:
+            return torch.cat([self.predict(p[rows]) for rows in blocks])
         if (p < -_ROUNDING).any():
             raise InputError("probabilities has negative cells. Pass logits through softmax first.")
         return self.scores(p).argmax(-1).to(p.device)
@@ -158,49 +163,77 @@ def tune_rule(
             worst cases, and take no more of the predictions than their own rows earn.
         headroom: Whether to aim above the floors. If not, the caller has raised them already.
     """
-    probabilities = probabilities.detach().cpu().double()
-    if not probabilities.isfinite().all():
+    probabilities = probabilities.detach().cpu()
+    if not probabilities.sum(1).isfinite().all():
         raise InputError("The probabilities hold NaN or infinity. Check the model that gave them.")
-    targets = soft_targets(targets.detach().cpu(), len(goal.classes))
+    targets, n_classes, true = targets.detach().cpu(), len(goal.classes), None
+    if n_classes > CROWDED:
+        true, targets = likeliest(targets)
+    else:
+        probabilities, targets = probabilities.double(), soft_targets(targets, n_classes)
+
+    def totals(values: Tensor) -> Tensor:
+        return values.sum(0) if true is None else by_class(true, values, n_classes)
+
     weights = targets.new_ones(len(targets)) if weights is None else weights.cpu().double()
     mass = targets * (weights / weights.sum())[:, None]
-    sizes = targets[weights > 0].sum(0)
+    sizes = totals(targets * (weights > 0)[:, None])
     fixed = (sizes == 0) if fixed is None else fixed.cpu() | (sizes == 0)
     goal = goal.without(fixed)
 
-    start = bayes_rule(goal, mass.sum(0) if prior is None else prior.cpu().double())
+    start = bayes_rule(goal, totals(mass) if prior is None else prior.cpu().double())
     named = [goal.groups(rule).any(0) for rule in goal.require if rule.classes != EVERY]
     held_back = fixed & (sizes > 0) & (torch.stack([fixed & False, *named]).sum(0) == 0)
-    earned = _earned(start.scores(probabilities), targets, held_back & (start.gain is None))
+    if true is None:
+        search = OffsetSearch(goal, probabilities, start.scores(probabilities), mass, sizes, fixed)
+    else:
+        search = ShortlistSearch(goal, probabilities, start.scores, true, mass, sizes, fixed)
+    earned = _earned(search, targets, totals(targets), held_back & _may_outbid(start))
     start = DecisionRule(start.offsets + earned, start.gain)
-    search = OffsetSearch(goal, probabilities, start.scores(probabilities), mass, sizes, fixed)
+    search.move_start(earned)
     search.headroom *= headroom
     shifts = torch.zeros_like(sizes)
     if goal.kind not in _LINEAR or search.misses(shifts):
         shifts = search.run()
-    margins = goal.margins(search.confusion(shifts)).tolist()
+    margins = goal.margins(search.verified(shifts)).tolist()
     shortfall = {rule: -gap for rule, gap in zip(goal.rules, margins, strict=True) if gap < 0}
     return DecisionRule(start.offsets + shifts, start.gain, shortfall)
 
 
-def _earned(scores: Tensor, targets: Tensor, tiny: Tensor) -> Tensor:
+def _earned(search: OffsetSearch, targets: Tensor, sizes: Tensor, tiny: Tensor) -> Tensor:
     """Lower the offset of each tiny class that would take more rows than its evidence earns.
 
     Divided by its share, the noise in a stray label's probability outbids classes that overlap. So
     a class may take as many others' rows as it has rows, and as many again for each that it finds.
     """
-    shifts, sizes = scores.new_zeros(len(tiny)), targets.sum(0)
+    shifts = sizes.new_zeros(len(tiny))
     for _ in range(3 * bool(tiny.any())):  # The rows that one gives up may go to another.
-        predictions = (scores + shifts).argmax(1)
+        predictions = search.predictions(shifts)
         taken = predictions.bincount(minlength=len(sizes))
         for label in (tiny & (taken > 2 * sizes.clamp(min=1))).nonzero().flatten().tolist():
             rows = (predictions == label).nonzero()[:, 0]
-            top = (scores[rows] + shifts).topk(2).values
+            top = search.shifted(shifts, rows).topk(2).values
             leads, order = (top[:, 0] - top[:, 1]).sort(descending=True)
-            hits, count = targets[rows[order], label].cumsum(0), torch.arange(1, len(rows) + 1)
+            hits, count = (
+                search.of_class(targets, rows[order], label).cumsum(0),
+                torch.arange(1, len(rows) + 1),
+            )
             kept = int((count * (count - hits <= sizes[label].clamp(min=1) * (1 + hits))).max())
             shifts[label] -= leads[kept] + 1e-9 if kept < len(rows) else 0
     return shifts
+
+
+def _may_outbid(rule: DecisionRule) -> bool:
+    """Among crowded classes, a tiny one gains nothing where all are about as small."""
+    even = len(rule.offsets) > CROWDED and rule.offsets.max() - rule.offsets.min() < _SLIGHT_LIFT
+    return rule.gain is None and not even
+
+
+def needs_rows(goal: Goal, prior: Tensor, fixed: Tensor) -> bool:
+    """Tell whether `tune_rule` could give anything but `bayes_rule`."""
+    searched = goal.kind not in _LINEAR and int((~fixed).sum()) >= 2
+    held_back = bool(fixed.any()) and _may_outbid(bayes_rule(goal, prior))
+    return bool(goal.require) or searched or held_back
 
 
 def bayes_rule(goal: Goal, prior: Tensor) -> DecisionRule:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfit._crowded import sums, with_values
 from steadfit._errors import InputError, listing, suggest
 from steadfit.objectives import _metrics as metrics
 from steadfit.objectives._custom import CustomScore, UnsavedFunction, function_name
@@ -131,7 +132,12 @@ class Goal:
     def parts(self, confusion: Tensor) -> Tensor:
         """The values whose minimum is the score, shape `(..., parts)`; infinite if unjudged."""
         if self.ignored and self.kind in WORST_CASE:
-            confusion = confusion * self._judged.to(confusion.device)[:, None]
+            judged = self._judged.to(confusion.device)
+            if confusion.is_sparse:
+                kept = confusion.values() * judged[confusion.indices()[0]]
+                confusion = with_values(confusion, kept)
+            else:
+                confusion = confusion * judged[:, None]
         if self.kind == "min_recall":
             return metrics.class_recalls(confusion)
         if self.kind == "head_tail_recall":
@@ -180,7 +186,7 @@ class Goal:
     def rule_values(self, confusion: Tensor) -> Tensor:
         """What each rule bounds, shape `(..., rules)`: for `*`, the worst class; NaN if absent."""
         worst = [self._values(rule, confusion).amin(-1, keepdim=True) for rule in self.require]
-        values = torch.cat([confusion[..., 0, :0], *worst], -1)
+        values = torch.cat([sums(confusion, -1)[..., :0], *worst], -1)
         return values.where(values.isfinite(), torch.nan)
 
     def margins(self, confusion: Tensor) -> Tensor:
@@ -191,7 +197,7 @@ class Goal:
     def slack(self, confusion: Tensor) -> Tensor:
         """The margin of each constraint, a `*` rule being one a class; infinite if unjudged."""
         each = [self._values(rule, confusion) - rule.at_least for rule in self.require]
-        return torch.cat([confusion[..., 0, :0], *each], -1)
+        return torch.cat([sums(confusion, -1)[..., :0], *each], -1)
 
     def headroom(self, sizes: Tensor) -> Tensor:
         """How far above its floor to aim each constraint, given each class's tuning rows.

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfit._crowded import compact, from_cells, with_values
 from steadfit.objectives._metrics import present
 
 LEVEL = 0.9
 _DRAWS = 200
 _CELLS_DRAWN = 15_000_000  # With hundreds of classes there are fewer draws, down to 40.
+_SPARSE_COST = 10  # A cell of a sparse matrix is about as much work as this many dense ones.
 
 
 def interval(measure: Callable[[Tensor], Tensor], counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -22,18 +24,35 @@ def interval(measure: Callable[[Tensor], Tensor], counts: Tensor) -> tuple[Tenso
     that is drawn without them.
 
     Args:
-        measure: Maps counts to a vector of figures.
+        measure: Maps counts to a vector of figures. Among crowded classes they come sparse.
         counts: Rows by [label, prediction], shape `(..., classes, classes)`.
     """
-    hits = torch.eye(counts.shape[-1], dtype=counts.dtype)
-    prior = (hits + (1 - hits) / (len(hits) - 1)) / 2 * present(counts)[..., None]
-    random = np.random.default_rng(0)
-    n_draws = min(_DRAWS, max(40, _CELLS_DRAWN // counts.numel()))
+    counts, random = compact(counts), np.random.default_rng(0)
+
+    def draw(shape: Tensor) -> Tensor:
+        drawn = torch.from_numpy(random.gamma(_cells(shape).numpy()))
+        return with_values(shape, drawn) if shape.is_sparse else drawn
+
     low = high = values = measure(counts)
-    for shape in ((counts + prior).numpy(), counts.numpy()):
-        draws = torch.stack(
-            [measure(torch.from_numpy(random.gamma(shape))) for _ in range(n_draws)]
-        )
+    for shape in (_with_prior(counts), counts):
+        work = _cells(shape).numel() * (_SPARSE_COST if shape.is_sparse else 1)
+        n_draws = min(_DRAWS, max(40, _CELLS_DRAWN // max(work, 1)))
+        draws = torch.stack([measure(draw(shape)) for _ in range(n_draws)])
         ends = draws.nanquantile(draws.new_tensor([1 - LEVEL, 1 + LEVEL]) / 2, dim=0)
         low, high = low.minimum(ends[0]), high.maximum(ends[1])
     return values, low, high
+
+
+def _cells(counts: Tensor) -> Tensor:
+    return counts.values() if counts.is_sparse else counts
+
+
+def _with_prior(counts: Tensor) -> Tensor:
+    if not counts.is_sparse:
+        hits = torch.eye(counts.shape[-1], dtype=counts.dtype)
+        return counts + (hits + (1 - hits) / (len(hits) - 1)) / 2 * present(counts)[..., None]
+    # Gamma draws add up, so one cell for each class's misses gives the same rows and columns.
+    true = present(counts).nonzero()[:, 0]
+    cells = [counts.indices(), torch.stack([true, true]), torch.stack([true, true.roll(1)])]
+    halves = counts.values().new_full((2 * len(true),), 0.5)
+    return from_cells(torch.cat(cells, 1), torch.cat([counts.values(), halves]), len(counts))

@@ -20,6 +20,7 @@ from steadfit._arrays import (
     moved,
     text_classes,
 )
+from steadfit._crowded import diagonal, sums, with_values
 from steadfit._errors import InputError
 
 
@@ -91,12 +92,14 @@ def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
 
 def shares(confusion: Tensor) -> Tensor:
     """Scale counts to sum to 1."""
+    if confusion.is_sparse:
+        return with_values(confusion, ratio(confusion.values(), confusion.values().sum()))
     return ratio(confusion, confusion.sum((-2, -1), keepdim=True))
 
 
 def present(confusion: Tensor) -> Tensor:
     """Mark the classes that have true rows."""
-    return confusion.sum(-1) > 0
+    return sums(confusion, -1) > 0
 
 
 def mean_over(values: Tensor, members: Tensor) -> Tensor:
@@ -105,32 +108,28 @@ def mean_over(values: Tensor, members: Tensor) -> Tensor:
     return mean.where(members.any(-1), torch.inf)
 
 
-def _hits(confusion: Tensor) -> Tensor:
-    return confusion.diagonal(dim1=-2, dim2=-1)
-
-
 def recall(confusion: Array) -> Tensor:
     """For each class, the share of its rows that are found."""
     confusion = as_matrix(confusion, "confusion")
-    return ratio(_hits(confusion), confusion.sum(-1))
+    return ratio(diagonal(confusion), sums(confusion, -1))
 
 
 def precision(confusion: Array) -> Tensor:
     """For each class, the share of its predictions that are right; 0 if there are none."""
     confusion = as_matrix(confusion, "confusion")
-    return ratio(_hits(confusion), confusion.sum(-2))
+    return ratio(diagonal(confusion), sums(confusion, -2))
 
 
 def coverage(confusion: Array) -> Tensor:
     """For each class, the share of all predictions that name it."""
     confusion = as_matrix(confusion, "confusion")
-    return shares(confusion).sum(-2)
+    return sums(shares(confusion), -2)
 
 
 def accuracy(confusion: Array) -> Tensor:
     """The share of rows that are right."""
     confusion = as_matrix(confusion, "confusion")
-    return _hits(shares(confusion)).sum(-1)
+    return diagonal(shares(confusion)).sum(-1)
 
 
 def balanced_accuracy(confusion: Array) -> Tensor:
@@ -183,14 +182,14 @@ def h_mean(confusion: Array) -> Tensor:
 def macro_f1(confusion: Array) -> Tensor:
     """The mean F1 of the classes that occur or are predicted."""
     confusion = as_matrix(confusion, "confusion")
-    size = confusion.sum(-1) + confusion.sum(-2)
-    return mean_over(ratio(2 * _hits(confusion), size), size > 0)
+    size = sums(confusion, -1) + sums(confusion, -2)
+    return mean_over(ratio(2 * diagonal(confusion), size), size > 0)
 
 
 def mcc(confusion: Array) -> Tensor:
     """Matthews' correlation coefficient; 0 if only one class occurs or is predicted."""
     confusion = as_matrix(confusion, "confusion")
-    prior, predicted = shares(confusion).sum(-1), coverage(confusion)
+    prior, predicted = sums(shares(confusion), -1), coverage(confusion)
     covariance = accuracy(confusion) - (prior * predicted).sum(-1)
     variance = (1 - prior.square().sum(-1)) * (1 - predicted.square().sum(-1))
     varies = ((prior > 0).sum(-1) > 1) & ((predicted > 0).sum(-1) > 1) & (variance > 0)
@@ -207,7 +206,7 @@ def quadratic_kappa(confusion: Array, *, ranks: Array | None = None) -> Tensor:
     confusion = as_matrix(confusion, "confusion")
     ranks = torch.arange(confusion.shape[-1]) if ranks is None else as_floats(ranks, "ranks")
     distances = squared_distances(ranks)
-    chance = shares(confusion).sum(-1)[..., None] * coverage(confusion)[..., None, :]
+    chance = sums(shares(confusion), -1)[..., None] * coverage(confusion)[..., None, :]
     observed = -negative_cost(confusion, costs=distances)
     expected = -negative_cost(chance, costs=distances)
     return ratio(expected - observed, expected)
@@ -222,4 +221,6 @@ def negative_cost(confusion: Array, *, costs: Array) -> Tensor:
             f"The costs or ranks are for {costs.shape[-1]} classes, and the confusion matrix has "
             f"{confusion.shape[-1]}. Give both the same classes, in the same order."
         )
+    if confusion.is_sparse:
+        return -confusion.values() @ costs[tuple(confusion.indices())].to(confusion.dtype)
     return -(confusion * moved(costs, confusion.device).to(confusion.dtype)).sum((-2, -1))

@@ -11,7 +11,7 @@ from steadfit.objectives._goal import Goal
 from steadfit.objectives._specs import EVERY
 
 _ROUNDING = 1e-12
-_PRIOR_ROWS = 20
+PRIOR_ROWS = 20  # A class with this many is steered half by its rows, half by the probabilities.
 _MOST_CALLS = 4096  # Of a user's function in one sweep: it takes one matrix at a time.
 
 
@@ -49,10 +49,35 @@ class OffsetSearch:
                 self.free |= goal.groups(rule).any(0)
         self.headroom = goal.headroom(sizes)
 
+    def move_start(self, shifts: Tensor) -> None:
+        """Search from these shifts on, as if they were part of the starting rule."""
+        self.scores = self.shifted(shifts)
+
+    def shifted(self, shifts: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """The scores of the shifted rule."""
+        return self.scores[rows] + shifts
+
+    def predictions(self, shifts: Tensor) -> Tensor:
+        """Of the shifted rule."""
+        return self.shifted(shifts).argmax(1)
+
+    def of_class(self, values: Tensor, rows: Tensor, label: int) -> Tensor:
+        """One class's part of some rows' values, which are laid out like `mass`."""
+        return values[rows, label]
+
     def confusion(self, shifts: Tensor) -> Tensor:
         """The exact confusion matrix of the shifted rule."""
-        predictions = (self.scores + shifts).argmax(1)
+        predictions = self.predictions(shifts)
         return self.mass.new_zeros(len(shifts), len(shifts)).index_add_(0, predictions, self.mass).T
+
+    @property
+    def shares(self) -> Tensor:
+        """Of the true classes."""
+        return self.mass.sum(0)
+
+    def verified(self, shifts: Tensor) -> Tensor:
+        """As `confusion`, even where a subclass takes a short cut while it searches."""
+        return self.confusion(shifts)
 
     def misses(self, shifts: Tensor) -> bool:
         """Tell whether any rule lacks even half of its headroom."""
@@ -77,7 +102,7 @@ class OffsetSearch:
         if self.misses(shifts):  # The headroom is out of reach; the floors themselves may not be.
             headroom = torch.zeros_like(headroom)
             shifts = self._sweep(shifts, self.ruled, headroom)
-        both = torch.stack([self.confusion(shifts), self.confusion(start)])
+        both = [self.verified(shifts), self.verified(start)]
         return shifts if self._best(both, headroom / 2)[0] else start
 
     def _shortfall(self, confusion: Tensor, headroom: Tensor) -> Tensor:
@@ -88,11 +113,13 @@ class OffsetSearch:
         groups = torch.cat([self.goal.groups(rule) for rule in self.goal.require])
         return groups[self.goal.slack(self.confusion(shifts)) < self.headroom].any(0)
 
-    def _best(self, confusions: Tensor, headroom: Tensor) -> Tensor:
+    def _best(self, confusions: Tensor | list[Tensor], headroom: Tensor) -> Tensor:
         """Mark the candidates that come nearest to the rules and, among those, score highest."""
-        shortfall = self._shortfall(confusions, headroom)
+        batches = confusions if isinstance(confusions, list) else [confusions]
+        shortfall = torch.cat([self._shortfall(each, headroom).view(-1) for each in batches])
+        score = torch.cat([self.goal.score(each).reshape(-1) for each in batches])
         nearest = shortfall <= shortfall.min() + _ROUNDING
-        score = self.goal.score(confusions).nan_to_num(-torch.inf).where(nearest, -torch.inf)
+        score = score.nan_to_num(-torch.inf).where(nearest, -torch.inf)
         return nearest & (score >= score.max() - _ROUNDING)
 
     def _climb(self, shifts: Tensor, rounds: int = 6) -> Tensor:
@@ -103,7 +130,7 @@ class OffsetSearch:
         bandwidth = 0.4 * gap * smallest**-0.2  # The rate at which a kernel estimate narrows.
         omega = 5 * smallest**0.5  # Recalls within a standard error of the worst also count.
         unit = 1.0 if self.goal.kind != "cost" else self._cost_of_guessing()
-        scores, mass = (self.scores / bandwidth).T.float().contiguous(), self._steadied_mass()
+        smoothed = self._smoother(bandwidth)
         multipliers, stiffness = torch.zeros_like(self.headroom), 20.0
 
         def spread(steps: Tensor) -> Tensor:
@@ -111,10 +138,7 @@ class OffsetSearch:
             return (steps - steps[self.free].mean()) * self.free * gap
 
         def loss(steps: Tensor) -> Tensor:
-            logits = scores + (spread(steps) / bandwidth).float()[:, None]
-            # The floor keeps denormal numbers, which are slow, out of the product.
-            chances = (logits - logits.detach().amax(0)).clamp_min(-25).softmax(0)
-            confusion = (chances @ mass).T.double()
+            confusion = smoothed(spread(steps))
             value = -(-omega * self.goal.parts(confusion) / unit).logsumexp(-1) / omega
             pull = multipliers + stiffness * (self.headroom - self.goal.slack(confusion))
             penalty = pull.clamp_min(0).square().sum() / (2 * stiffness)
@@ -132,16 +156,28 @@ class OffsetSearch:
             multipliers, stiffness = (multipliers + stiffness * lack).clamp_min(0), 2 * stiffness
         return spread(steps)
 
+    def _smoother(self, bandwidth: float) -> Callable[[Tensor], Tensor]:
+        """From shifts to a confusion matrix in which rows are shared among close classes."""
+        scores, mass = (self.scores / bandwidth).T.float().contiguous(), self._steadied_mass()
+
+        def smoothed(shifts: Tensor) -> Tensor:
+            logits = scores + (shifts / bandwidth).float()[:, None]
+            # The floor keeps denormal numbers, which are slow, out of the product.
+            chances = (logits - logits.detach().amax(0)).clamp_min(-25).softmax(0)
+            return (chances @ mass).T.double()
+
+        return smoothed
+
     def _steadied_mass(self) -> Tensor:
         """Add to each class a few rows' worth of where the probabilities expect it to be."""
         expected = self.probabilities.clamp_min(1e-12) * self.mass.sum(1, keepdim=True)
         expected = expected / expected.sum(0) * self.mass.sum(0)
-        return self.mass.lerp(expected, _PRIOR_ROWS / (_PRIOR_ROWS + self.sizes)).float()
+        return self.mass.lerp(expected, PRIOR_ROWS / (PRIOR_ROWS + self.sizes)).float()
 
     def _cost_of_guessing(self) -> float:
         """What a random guess loses to the best prediction: the natural unit of a cost."""
         costs = self.goal.costs
-        regret = 0.0 if costs is None else self.mass.sum(0) @ (costs.mean(1) - costs.amin(1))
+        regret = 0.0 if costs is None else self.shares @ (costs.mean(1) - costs.amin(1))
         return float(regret) or 1.0
 
     def _sweep(self, shifts: Tensor, classes: Tensor, headroom: Tensor) -> Tensor:
@@ -158,7 +194,7 @@ class OffsetSearch:
                 break
         return shifts
 
-    def _cut_offs(self, shifts: Tensor, label: int) -> tuple[Tensor, Tensor, int]:
+    def _cut_offs(self, shifts: Tensor, label: int) -> tuple[Tensor, Tensor | list[Tensor], int]:
         """Give rising shifts for one class, their confusion matrices, and the present one's place.
 
         With two classes these are all the shifts that differ in a prediction. With more, or for a
@@ -169,16 +205,9 @@ class OffsetSearch:
         rivals[:, label] = -torch.inf
         to_beat, runner_up = rivals.max(1)
         needed = to_beat - self.scores[:, label]  # The shift from which a row goes to `label`.
-        edges = needed.unique()
-        edges = edges[torch.cat([edges.diff() > 1e-9, torch.tensor([True])])]
-        cuts = torch.cat([edges[:1] - 1, (edges[:-1] + edges[1:]) / 2, edges[-1:] + 1])
-        current = int(torch.searchsorted(edges, shifts[label]))
-        if n_classes > 2 or (self.goal.kind == "function" and len(cuts) > _MOST_CALLS):
-            n_strides = 512 if n_classes == 2 else min(24, max(4, 2**16 // n_classes**2))
-            strides = torch.logspace(0, 1, n_strides, base=len(cuts)).round().long()
-            places = torch.cat([current - strides, torch.tensor([current]), current + strides])
-            places = places.clamp(0, len(cuts) - 1).unique()
-            cuts, current = cuts[places], int(torch.searchsorted(places, current))
+        n_strides = 512 if n_classes == 2 else min(24, max(4, 2**16 // n_classes**2))
+        every = 0 if n_classes > 2 else _MOST_CALLS if self.goal.kind == "function" else torch.inf
+        cuts, current = cut_points(needed, shifts[label], n_strides, every)
 
         first_won = torch.searchsorted(cuts, needed)
         won = self.mass.new_zeros(len(cuts) + 1, n_classes, n_classes)  # [cut, rival, true]
@@ -186,6 +215,25 @@ class OffsetSearch:
         confusions = won.flip(0).cumsum(0).flip(0)[1:]  # The rows that each rival still holds.
         confusions[:, label] = won.sum(1).cumsum(0)[:-1]
         return cuts, confusions.mT, current
+
+
+def cut_points(
+    needed: Tensor, shift: Tensor, n_strides: int, every: float = 0
+) -> tuple[Tensor, int]:
+    """Give rising shifts between those `needed` to win each row, and the place of `shift`.
+
+    Of more than `every`, only `n_strides` on each side of it are kept.
+    """
+    edges = needed.unique()
+    edges = edges[torch.cat([edges.diff() > 1e-9, torch.tensor([True])])]
+    cuts = torch.cat([edges[:1] - 1, (edges[:-1] + edges[1:]) / 2, edges[-1:] + 1])
+    current = int(torch.searchsorted(edges, shift))
+    if len(cuts) <= every:
+        return cuts, current
+    strides = torch.logspace(0, 1, n_strides, base=len(cuts)).round().long()
+    places = torch.cat([current - strides, torch.tensor([current]), current + strides])
+    places = places.clamp(0, len(cuts) - 1).unique()
+    return cuts[places], int(torch.searchsorted(places, current))
 
 
 def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from steadfit.objectives._bind import bind_goal, bind_to_outputs, checked_objective
 from steadfit.objectives._custom import UnsavedFunction
-from steadfit.objectives._decision import bayes_rule, tune_rule
+from steadfit.objectives._decision import bayes_rule, needs_rows, tune_rule
 from steadfit.objectives._gain import LEAST_MIX, Policy, logit_gradient, pair_chances, pair_gains
 from steadfit.objectives._goal import DESCRIPTIONS, SPECS, Goal, as_number, find_class
 from steadfit.objectives._interval import LEVEL, interval
