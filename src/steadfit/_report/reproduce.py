@@ -58,6 +58,8 @@ def next_step(result: FitResult) -> Snippet | None:
     if result.noise.interval is not None or result.noise.source == "stated" or not n_rows:
         return None
     lead = f"To measure it to within about 6 points, check {n_rows} random rows"
+    if n_rows < _SAMPLE:
+        lead = f"To measure it, check the {n_rows} unchecked rows or a random part of them"
     if origin is None:
         return Snippet(
             f"{lead}, and as many suspects to teach the model:",
