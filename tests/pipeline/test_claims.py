@@ -128,13 +128,18 @@ def test_an_unproven_rule_says_how_many_more_rows_would_prove_it():
     value, low, _ = verdict.figure
     narrowed = (value - low) * (230 / (230 + verdict.rows_needed)) ** 0.5
     assert value - narrowed == pytest.approx(0.9, abs=1e-3)
-    assert "more rows, labelled, should prove it" in words.rule_sentence(verdict)
+    assert "more labelled rows should prove it" in words.rule_sentence(verdict)
 
 
 def test_two_rules_that_clash_are_named_together(clean):
     rules = ["recall[0]>=0.3", "recall[1]>=0.9", "precision[1]>=0.8"]
     with pytest.warns(SteadfitWarning, match=r"^recall\[1\]>=0.9 and precision\[1\]>=0.8 can each"):
         clean.retune(require=rules)
+
+
+def test_the_baseline_is_not_dragged_down_by_the_users_rules(clean):
+    free, ruled = (clean.retune(require=rule) for rule in ((), "recall[1]>=0.999"))
+    assert ruled._result.performance.baseline == free._result.performance.baseline
 
 
 def test_the_baseline_gets_the_same_costs_and_a_cost_reads_as_a_cost(clean):

@@ -35,7 +35,9 @@ def test_a_stored_folder_predicts_as_it_did_and_can_be_retuned_and_saved(
     model, new = load(folder), pd.read_csv(folder.parent / "new.csv")
     expected = pd.read_csv(folder.with_suffix(".csv"))
     assert model.predict(new).tolist() == expected["prediction"].tolist()
-    assert model.predict_proba(new) == pytest.approx(expected.filter(regex="^p_").to_numpy(), abs=1e-5)
+    assert model.predict_proba(new) == pytest.approx(
+        expected.filter(regex="^p_").to_numpy(), abs=1e-5
+    )
     assert len(model.label_issues_) == 150
     model.retune("accuracy", require=()).save(tmp_path / "again")
     assert load(tmp_path / "again").predict_proba(new) == pytest.approx(model.predict_proba(new))

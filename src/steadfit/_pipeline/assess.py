@@ -83,9 +83,9 @@ def assess_held_out(
     stages = {
         name: score(of) for name, of in (held.stages | {"decision rule": predictions}).items()
     }
-    baseline = (
-        None if held.baseline is None else score(_as_given(held, held.baseline).predict(goal))
-    )
+    baseline = None
+    if held.baseline is not None:  # Forced to meet floors on wrong labels, it would be a straw man.
+        baseline = score(_as_given(held, held.baseline).predict(replace(goal, require=())))
     cost = None if decision.touching is None else score(decision.touching) - score(predictions)
     warnings = unmet_rules(goal, held, decision, attacked=threat is not None)
     return Performance(assessments, stages, warnings, robust, baseline, cost)

@@ -97,12 +97,9 @@ def rule_sentence(verdict: RuleVerdict) -> str:
     if verdict.status != "met" and verdict.what_if is not None:
         text += f" {CONDITION}, it is about {number(verdict.what_if)}."
     if verdict.rows_needed:
-        rows = {"checked": "checked at random", "trusted": "trusted"}.get(
-            verdict.labels, "labelled"
-        )
-        text += (
-            f" About {float(f'{verdict.rows_needed:.2g}'):,.0f} more rows, {rows}, should prove it."
-        )
+        kind = {"checked": "randomly checked", "trusted": "trusted"}.get(verdict.labels, "labelled")
+        count = float(f"{verdict.rows_needed:.2g}")
+        text += f" About {count:,.0f} more {kind} rows should prove it."
     return text
 
 
