@@ -103,7 +103,7 @@ class NoiseModel:
             suggested = evidence.top(features)[1].where(p_wrong > _ASSUMED_FLIPS, evidence.labels)
         elif noise.source == "uncertain" and relabeller is None:
             # A guess at T may have the wrong shape, so how unexpected the label is counts as much.
-            surprise = _unexpected(log_true.exp()[own], prior[evidence.labels], noise.flipped)
+            surprise = 1 - joint.exp().sum(1)
             p_wrong = p_wrong.lerp(surprise, 0.5 * (evidence.allowed.sum(1) > 1).double())
         probabilities = self._fill(self._room(), combiner, torch.arange(len(self.labels)))
         return noise, Inference(probabilities, evidence.spread(posterior), p_wrong, suggested)
