@@ -38,3 +38,7 @@ def image_encoder(tmp_path):
     settings = '{"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}'
     (tmp_path / "encoder" / "preprocessor_config.json").write_text(settings)
     return str(tmp_path / "encoder")
+
+
+# Importing it registers a device for the whole process, so only a test's own process may.
+collect_ignore = ["tests/pretend_device.py"]

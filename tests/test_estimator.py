@@ -40,7 +40,7 @@ def quick(**options):
 @pytest.fixture(autouse=True)
 def _blank_report(monkeypatch):
     """Drawing it takes longer than these fits."""
-    monkeypatch.setattr("steadfit._report.page.render", lambda _: b"")
+    monkeypatch.setattr("steadfit._report.page.render", lambda *_, **__: b"")
 
 
 @pytest.fixture(scope="module")

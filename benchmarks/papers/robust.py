@@ -18,7 +18,7 @@ from benchmarks.harness import Record, Run, mean_and_spread, print_table
 from benchmarks.images import mnist
 from benchmarks.tables._problems import load_table, make_problem
 from steadfit import SteadfitClassifier
-from steadfit._network import _network_mode, geometries
+from steadfit._network import geometries
 from steadfit._pipeline.evaluate import evaluate_threat
 from steadfit.attacks import Threat
 from steadfit.objectives import balanced_accuracy, confusion_matrix
@@ -73,10 +73,7 @@ def sharing_work() -> Iterator[None]:
 
         return patch.object(module, name, remembered)
 
-    with (
-        once(_network_mode, "learn_blend", lambda task: None),
-        once(geometries, "_train", lambda course, threat, geometry: geometry),
-    ):
+    with once(geometries, "_train", lambda setup, threat, geometry: geometry):
         yield
 
 

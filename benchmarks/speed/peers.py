@@ -1,6 +1,7 @@
 """What further peers cost in `train`, stacked and separate, on table-sized networks."""
 
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
-from steadfit import train
+from steadfit import SteadfitWarning, train
 from steadfit.models import StackedMLP, mlp
 from steadfit.teaching import Teaching
 
@@ -40,15 +41,17 @@ def step_times(run: Run, width: int, seed: int) -> Record:
     for _ in range(rounds):
         for name, options in contenders(width).items():
             ends: list[float] = []
-            train(
-                data=data,
-                epochs=3,
-                batch_size=BATCH,
-                device="cpu",
-                callback=lambda entry, kept, ends=ends: ends.append(time.process_time()),
-                progress=False,
-                **options(),
-            )
+            # The labels are random, so training ends at chance.
+            with warnings.catch_warnings(action="ignore", category=SteadfitWarning):
+                train(
+                    data=data,
+                    epochs=3,
+                    batch_size=BATCH,
+                    device="cpu",
+                    callback=lambda entry, kept, ends=ends: ends.append(time.process_time()),
+                    progress=False,
+                    **options(),
+                )
             times[name] += list(np.diff(ends) * 1000 / n_steps)
     return {name: float(np.median(own)) for name, own in times.items()}
 

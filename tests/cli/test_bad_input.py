@@ -152,7 +152,7 @@ def test_a_failure_while_saving_leaves_the_old_model(
     before = snapshot(desk)
     monkeypatch.setattr(Path, step, failing)
     monkeypatch.setattr(tempfile, "tempdir", str(spare))
-    monkeypatch.setattr("steadfit._report.page.render", lambda _: b"")
+    monkeypatch.setattr("steadfit._report.page.render", lambda *_, **__: b"")
     result = cli("retune", "model", "--objective", "accuracy", "--out", "model")
     assert result.code == code
     assert snapshot(desk) == before

@@ -11,6 +11,7 @@ import pytest
 from sklearn.metrics import recall_score
 
 from steadfit import load
+from steadfit._learners.effort import EFFORTS
 from tests.tables import blobs, mixed_table
 
 TEXT = {"dtype": str, "keep_default_na": False}
@@ -210,7 +211,8 @@ def test_awkward_labels_stay_classes_and_stay_text(cli, shop, tmp_path, tiny_eff
     assert not cells.str.startswith("=").any()
 
 
-def test_the_demo_beats_a_plain_classifier(cli, tmp_path):
+def test_the_demo_beats_a_plain_classifier(cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(EFFORTS, "standard", EFFORTS["quick"])
     result = cli("demo", "--out", tmp_path)
     assert "spoilt on purpose" in result.out
     plain, ours = (float(line.split()[-2].rstrip("%")) for line in result.out.splitlines()[-3:-1])

@@ -13,7 +13,7 @@ from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requiremen
 from steadfit.objectives._bind import bind_goal
 from steadfit.objectives._custom import UnsavedFunction
 from steadfit.objectives._goal import DESCRIPTIONS
-from steadfit.objectives._verdict import verdicts
+from steadfit.objectives._verdict import rule_figures, verdicts
 
 T = torch.tensor([[50, 6, 4], [8, 20, 2], [4, 3, 3]], dtype=torch.float64) / 100
 COSTS = [[0, 1, 1], [2, 0, 1], [10, 5, 0]]
@@ -104,7 +104,7 @@ def test_left_out_classes_leave_worst_cases_and_star_rules_only():
 def test_a_rule_on_an_absent_class_is_not_judged():
     goal, absent = bound(require=["recall[c]>=0.5", "recall[*]>=0.5"]), T.clone()
     absent[2] = 0
-    named, every = verdicts(goal, 100 * absent)
+    named, every = verdicts(goal, rule_figures(goal, 1000 * absent))
     assert not named.met
     assert "not judged" in str(named)
     assert every.met
@@ -162,7 +162,7 @@ def test_a_function_is_scored_on_batches_and_only_its_name_is_saved(function, di
         (lambda: bound(HeadTailRecall(["a", "b", "c"])), "every class"),
         (lambda: bound(lambda c: c.sum(1)), "one number"),
         (lambda: bound(lambda true, predicted: 1), "one confusion matrix"),
-        (lambda: bound(require="recall[A]>=0.9"), "Did you mean 'a'"),
+        (lambda: bound(require="recall[aa]>=0.9"), "Did you mean 'a'"),
         (lambda: bound(require="recal[a]>=0.9"), "Did you mean 'recall'"),
         (lambda: bound(require="recall[a]>=90"), "write 0.9"),
         (lambda: bound(require="recall[a]<=0.9"), "use >="),
@@ -189,7 +189,9 @@ def test_intervals_are_those_of_jeffreys_for_a_proportion():
     from scipy.stats import beta
 
     counts = torch.tensor([[5.0, 0, 0], [30, 160, 10], [0, 0, 9]]).double()
-    perfect, missed = verdicts(bound(require=["recall[a]>=0.9", "recall[b]>=0.9"]), counts)
-    assert (perfect.met, missed.met, missed.margin) == (True, False, pytest.approx(-0.1))
+    goal = bound(require=["recall[a]>=0.9", "recall[b]>=0.9"])
+    perfect, missed = verdicts(goal, rule_figures(goal, counts))
+    assert (perfect.value, perfect.met) == (1, False)  # Five rows prove no such floor.
+    assert (missed.met, missed.margin) == (False, pytest.approx(-0.1))
     assert perfect.interval == pytest.approx((beta.ppf(0.05, 5.5, 0.5), 1), abs=0.08)
     assert missed.interval == pytest.approx(beta.ppf([0.05, 0.95], 160.5, 40.5), abs=0.015)
