@@ -297,8 +297,9 @@ def test_an_image_encoder_is_fine_tuned_and_broken_files_are_named(tmp_path):
     assert fitted.score(frame, true) == 1
 
     (tmp_path / "0.png").write_bytes(b"no picture")
-    with pytest.warns(SteadfitWarning, match=r"counted as missing.*0\.png"):
+    with pytest.warns(SteadfitWarning, match=r"is damaged.*0\.png|got no answer") as caught:
         assert len(fitted.predict(frame[:3])) == 3
+    assert len(caught) == 2
 
 
 def test_two_threads_give_the_model_of_one():
