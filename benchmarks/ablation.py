@@ -13,8 +13,9 @@ import torch
 from torch.nn.functional import one_hot
 
 from benchmarks.harness import Record, Run, print_table
+from benchmarks.problem import Problem
 from benchmarks.tables._answer import Answer, score
-from benchmarks.tables._problems import Problem, load_table, make_problem, table_names
+from benchmarks.tables._problems import load_table, make_problem, table_names
 from steadfit._data.dataset import make_dataset
 from steadfit._learners import DEFAULT_LEARNERS
 from steadfit._learners.effort import EFFORTS

@@ -14,8 +14,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.harness import Record, Run, print_table
+from benchmarks.problem import Problem
 from benchmarks.tables._answer import Answer, score
-from benchmarks.tables._problems import LABELLINGS, Problem, load_table, make_problem, table_names
+from benchmarks.tables._problems import LABELLINGS, load_table, make_problem, table_names
 from steadfit import SteadfitClassifier
 
 # With balanced class weights, as someone would set them who is judged on balanced accuracy.

@@ -10,8 +10,9 @@ import torch
 from scipy.stats import binomtest
 from sklearn.metrics import precision_recall_curve
 
-from benchmarks.claims._problems import Problem, problems
+from benchmarks.claims._problems import problems
 from benchmarks.harness import Record, Run, print_table
+from benchmarks.problem import Problem
 from steadfit import SteadfitClassifier, SteadfitWarning
 from steadfit._pipeline.verdicts import rule_verdicts
 from steadfit.objectives import confusion_matrix, precision, recall

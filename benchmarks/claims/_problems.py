@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 
 from benchmarks.harness import Run
+from benchmarks.problem import Problem
 from benchmarks.real_noise._problems import PROBLEMS, noisy_table
 from benchmarks.tables._problems import LABELLINGS, load_table, make_problem, table_names
 from steadfit.noise import flip_labels
@@ -20,18 +20,6 @@ REAL_SETS = (
     *("youtube-rules", "hausa-news", "trec-rules", "movie-reviews", "polarity-llm"),
     *("noisyag-news-med", "banking77-llm"),
 )
-
-
-class Problem(NamedTuple):
-    """`test_given` labels the test rows as `given` does the training rows, where that is known."""
-
-    train: pd.DataFrame
-    given: np.ndarray
-    true: np.ndarray
-    test: pd.DataFrame
-    test_labels: np.ndarray
-    encoder: str | None = None
-    test_given: np.ndarray | None = None
 
 
 def _risk_factor(rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -73,14 +61,14 @@ def _flipped(run: Run, name: str, labelling: str, seed: int) -> Problem:
     )
     generator = torch.Generator().manual_seed(seed + 1000)
     alike = flip_labels(torch.tensor(problem.test_labels), rate, kind=kind, generator=generator)
-    return Problem(*problem, test_given=alike.labels.numpy())
+    return problem._replace(test_given=alike.labels.numpy())
 
 
 def _real(run: Run, name: str) -> Problem:
     if name.startswith("cifar"):
-        return Problem(*PROBLEMS[name](run))
+        return PROBLEMS[name](run)
     problem = noisy_table(run, name, "the source in docs/benchmarks.md", REAL_ROWS)
-    return Problem(*problem._replace(encoder="none" if name == "hausa-news" else None))
+    return problem._replace(encoder="none" if name == "hausa-news" else None)
 
 
 def problems(run: Run) -> Iterator[tuple[str, str, int, Callable[[], Problem]]]:

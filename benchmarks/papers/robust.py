@@ -52,7 +52,7 @@ def problem(run: Run, name: str, seed: int) -> Problem:
             pooled = nn.functional.avg_pool2d(pixels[rows] / 255, 1 if run.full else 2)
             parts += [pd.DataFrame(pooled.flatten(1).numpy()).add_prefix("x"), labels[rows].numpy()]
         return Problem(*parts, Threat(math.inf, 0.1, bounds=(0, 1)))
-    train, labels, _, test, test_labels = make_problem(load_table(run, name), "clean", seed)
+    train, labels, _, test, test_labels, *_ = make_problem(load_table(run, name), "clean", seed)
     train, rows = train[:n_train], rng.permutation(len(test))[:N_TEST]
     radius = (SPREADS * train.std(numeric_only=True)).reindex(train.columns, fill_value=0)
     threat = Threat(math.inf, radius.tolist())
@@ -61,19 +61,15 @@ def problem(run: Run, name: str, seed: int) -> Problem:
 
 @contextmanager
 def sharing_work() -> Iterator[None]:
-    """The methods repeat some seeded work on the same rows; do it once."""
+    """The methods train some of the same seeded networks on the same rows; train each once."""
+    train, done = geometries._train, {}
 
-    def once(module: Any, name: str, key: Callable[..., Any]) -> Any:
-        real, done = getattr(module, name), {}
+    def remembered(setup: Any, threat: Threat, geometry: Any) -> Any:
+        if geometry not in done:
+            done[geometry] = train(setup, threat, geometry)
+        return done[geometry]
 
-        def remembered(*arguments: Any, **options: Any) -> Any:
-            if key(*arguments) not in done:
-                done[key(*arguments)] = real(*arguments, **options)
-            return done[key(*arguments)]
-
-        return patch.object(module, name, remembered)
-
-    with once(geometries, "_train", lambda setup, threat, geometry: geometry):
+    with patch.object(geometries, "_train", remembered):
         yield
 
 

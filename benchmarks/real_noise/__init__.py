@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
+from benchmarks.problem import Problem
 from benchmarks.real_noise import _peers
-from benchmarks.real_noise._problems import PROBLEMS, Problem, digits
+from benchmarks.real_noise._problems import PROBLEMS, digits
 from steadfit import InputError, SteadfitClassifier, SteadfitWarning
 from steadfit._report.suspects import suspect_table
 

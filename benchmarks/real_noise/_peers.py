@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
-from benchmarks.real_noise._problems import Problem
+from benchmarks.problem import Problem
 from steadfit._data.features import fit_features
 from steadfit._learners.scaling import Scaling
 

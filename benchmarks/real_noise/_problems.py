@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,22 +14,12 @@ from torch import Tensor
 
 from benchmarks.harness import Run
 from benchmarks.images import cifar10
+from benchmarks.problem import Problem
 from steadfit._data.encoder_spec import DEFAULT_ENCODERS
 
 NEWS_ROWS = {"train": 4000, "test": 2000}
 CIFAR_ROWS = (1500, 1000)
 CIFAR_SIDE = 84  # Six of the encoder's patches each way.
-
-
-class Problem(NamedTuple):
-    """Methods see `train`, `given` and `test`, and of `true` only the rows that get checked."""
-
-    train: pd.DataFrame
-    given: np.ndarray
-    true: np.ndarray
-    test: pd.DataFrame
-    test_labels: np.ndarray
-    encoder: str | None = None
 
 
 def digits(_run: Run) -> Problem:

@@ -8,9 +8,10 @@ from functools import partial
 import pandas as pd
 
 from benchmarks.harness import Record, Run, print_table
+from benchmarks.problem import Problem
 from benchmarks.tables._answer import Answer, score
 from benchmarks.tables._peers import clean_learning
-from benchmarks.tables._problems import LABELLINGS, Problem, load_table, make_problem, table_names
+from benchmarks.tables._problems import LABELLINGS, load_table, make_problem, table_names
 from steadfit import SteadfitClassifier
 
 GOALS = {"cleanlab": "", "standard": "2", "quick": "0.7"}

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import average_precision_score, recall_score
 
 from benchmarks.harness import Record
-from benchmarks.tables._problems import Problem
+from benchmarks.problem import Problem
 
 
 class Answer(NamedTuple):

@@ -9,8 +9,8 @@ from imblearn.over_sampling import SMOTE
 from lightgbm import LGBMClassifier, early_stopping
 from sklearn.model_selection import StratifiedKFold
 
+from benchmarks.problem import Problem
 from benchmarks.tables._answer import Answer
-from benchmarks.tables._problems import Problem
 
 
 def _lightgbm(seed: int, threads: int, **settings: object) -> LGBMClassifier:

@@ -1,13 +1,12 @@
 """The tables, their splits and their four labellings."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.datasets import load_wine
 
 from benchmarks.harness import Run
+from benchmarks.problem import Problem
 from steadfit import InputError
 from steadfit.noise import flip_labels
 
@@ -21,16 +20,6 @@ NOISY = ("uniform", "frequency", "pair")
 SMALLEST_CLASS = 40
 TRAINING_SHARE = 0.6
 MOST_TRAINING_ROWS = 5000
-
-
-class Problem(NamedTuple):
-    """Methods see `train`, `given` and `test`; the true labels are for scoring alone."""
-
-    train: pd.DataFrame
-    given: np.ndarray
-    true: np.ndarray
-    test: pd.DataFrame
-    test_labels: np.ndarray
 
 
 def table_names(run: Run) -> list[str]:

@@ -1,6 +1,7 @@
 """The test of a text encoder downloads all-MiniLM-L6-v2 on first use."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -297,9 +298,12 @@ def test_an_image_encoder_is_fine_tuned_and_broken_files_are_named(tmp_path):
     assert fitted.score(frame, true) == 1
 
     (tmp_path / "0.png").write_bytes(b"no picture")
-    with pytest.warns(SteadfitWarning, match=r"is damaged.*0\.png|got no answer") as caught:
-        assert len(fitted.predict(frame[:3])) == 3
-    assert len(caught) == 2
+    with pytest.warns(SteadfitWarning) as caught:
+        predictions = fitted.predict(frame[:3])
+    assert predictions.tolist() == [None, *true[1:3]]
+    named, unanswered = (str(each.message) for each in caught)
+    assert re.search(r"is damaged.*0\.png", named)
+    assert unanswered.startswith("1 row(s) got no answer")
 
 
 def test_two_threads_give_the_model_of_one():

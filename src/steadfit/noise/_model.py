@@ -21,7 +21,7 @@ from steadfit.noise._likelihood import (
 from steadfit.noise._tally import count
 from steadfit.noise._transition import NoiseFit, Source
 
-_ASSUMED_FLIPS = 0.05  # To rank suspects where no flips are seen. It moves no rank.
+_ASSUMED_FLIPS = 0.05  # To rank suspects where no flips are seen.
 _CHANCE = 2.5  # Standard errors.
 _MOST_CELLS = 1_000_000  # Rows times classes; the few parameters need no more.
 
@@ -91,15 +91,15 @@ class NoiseModel:
         prior = evidence.mean(posterior, evidence.weights)
         # Checked rows also show the consistent mistakes, which the learners take for right.
         counted = self._of_given.weights * (1 if self.stands_for is None else self.stands_for)
-        rate = float(counted @ posterior.masked_fill(own, 0).sum(1) / counted.sum())
+        p_wrong, suggested = posterior.masked_fill(own, 0).sum(1), evidence.top(posterior)[1]
+        rate = float(counted @ p_wrong / counted.sum())
         noise = NoiseFit(source, transition, prior, rate)
         informed = noise.matters or relabeller is not None
         if source in ("uncertain", "none"):
             noise = NoiseFit("uncertain" if informed else "none", transition, prior, None)
-        p_wrong, suggested = posterior.masked_fill(own, 0).sum(1), evidence.top(posterior)[1]
         if not informed:  # Then q only repeats the label, and the features must decide.
             features = (log_true + evidence.allowed.log()).softmax(1)
-            p_wrong = _unexpected(features[own], prior[evidence.labels], _ASSUMED_FLIPS)
+            p_wrong = _unexpected(features[own], prior[evidence.labels])
             suggested = evidence.top(features)[1].where(p_wrong > _ASSUMED_FLIPS, evidence.labels)
         elif noise.source == "uncertain" and relabeller is None:
             # A guess at T may have the wrong shape, so how unexpected the label is counts as much.
@@ -158,10 +158,10 @@ class NoiseModel:
         return room
 
 
-def _unexpected(chance: Tensor, share: Tensor, flips: float) -> Tensor:
+def _unexpected(chance: Tensor, share: Tensor) -> Tensor:
     """The chance that a label is wrong, were some labels drawn anew by the classes' shares.
 
     One minus the `chance` of the label's class would not do: it is near 1 for every rare class.
     """
-    redrawn = flips * share
-    return redrawn * (1 - chance) / ((1 - flips) * chance + redrawn).clamp(min=1e-300)
+    redrawn = _ASSUMED_FLIPS * share
+    return redrawn * (1 - chance) / ((1 - _ASSUMED_FLIPS) * chance + redrawn).clamp(min=1e-300)
