@@ -50,7 +50,7 @@ class Run:
                 continue
             if stored["key"] == key:
                 return key | stored["figures"]
-        figures = compute()
+        figures = json.loads(json.dumps(compute()))  # As a resumed run will read them.
         self.out.mkdir(parents=True, exist_ok=True)
         with path.open("a") as results:
             results.write("\n" + json.dumps({"key": key, "figures": figures}))

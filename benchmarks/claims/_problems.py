@@ -1,17 +1,14 @@
-"""The problems on which claims are tried: made up, with flipped labels, and with real mistakes."""
+"""The problems on which claims are tried: made-up ones, and those with real mistakes."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 import pandas as pd
-import torch
 
 from benchmarks.harness import Run
 from benchmarks.problem import Problem
 from benchmarks.real_noise._problems import PROBLEMS, noisy_table
-from benchmarks.tables._problems import LABELLINGS, load_table, make_problem, table_names
-from steadfit.noise import flip_labels
 
 MADE_UP_SEEDS, MADE_UP_ROWS, FRESH_ROWS = 10, 2000, 20_000
 REAL_ROWS = {"train": 3000, "test": 2000}
@@ -29,9 +26,8 @@ def _risk_factor(rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarr
 
 def _gaussians(rng: np.random.Generator, n: int, share: float) -> tuple[np.ndarray, np.ndarray]:
     labels = 1 * (rng.random(n) < share)
-    return rng.normal(size=(n, 4)) + 1.812 * np.eye(1, 4) * labels[
-        :, None
-    ], labels  # An AUC of 0.9.
+    shift = 1.812 * np.eye(1, 4)  # For an AUC of 0.9.
+    return rng.normal(size=(n, 4)) + shift * labels[:, None], labels
 
 
 def _grades(rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -54,16 +50,6 @@ def _made_up(name: str, seed: int, n_rows: int) -> Problem:
     return Problem(frame[:n_rows], true, true, frame[n_rows:], fresh, test_given=fresh)
 
 
-def _flipped(run: Run, name: str, labelling: str, seed: int) -> Problem:
-    problem, (kind, rate) = (
-        make_problem(load_table(run, name), labelling, seed),
-        LABELLINGS[labelling],
-    )
-    generator = torch.Generator().manual_seed(seed + 1000)
-    alike = flip_labels(torch.tensor(problem.test_labels), rate, kind=kind, generator=generator)
-    return problem._replace(test_given=alike.labels.numpy())
-
-
 def _real(run: Run, name: str) -> Problem:
     if name.startswith("cifar"):
         return PROBLEMS[name](run)
@@ -80,13 +66,5 @@ def problems(run: Run) -> Iterator[tuple[str, str, int, Callable[[], Problem]]]:
         for name in MADE_UP:
             yield "made-up", name, seed, partial(_made_up, name, seed, MADE_UP_ROWS)
     for seed in range(run.seeds):
-        for name in (*REAL_SETS, "cifar10n-aggregate", "cifar10n-worst"):
+        for name in (*REAL_SETS, "cifar10n-worst"):
             yield "real-noise", name, seed, partial(_real, run, name)
-        for name in table_names(Run(run.data, run.out)):
-            for labelling in LABELLINGS:
-                yield (
-                    "tables",
-                    f"{name}/{labelling}",
-                    seed,
-                    partial(_flipped, run, name, labelling, seed),
-                )

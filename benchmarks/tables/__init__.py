@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Record, Run
+from benchmarks.statements import statements
 from benchmarks.tables._answer import Answer, score
 from benchmarks.tables._peers import PEERS
 from benchmarks.tables._problems import (
@@ -25,6 +26,11 @@ CHECKED_ROWS = 200  # The rows come in random order, so the first are a random s
 
 
 def main(run: Run) -> list[Record]:
+    print_summary(records := run_all(run))
+    return records
+
+
+def run_all(run: Run, *, peers: bool = True) -> list[Record]:
     records = []
     for seed in range(run.seeds):
         for name in table_names(run):
@@ -33,13 +39,12 @@ def main(run: Run) -> list[Record]:
                 print(f"{name}, seed {seed}, {labelling}", file=sys.stderr)
                 problem = make_problem(table, labelling, seed)
                 key = {"table": name, "seed": seed, "labelling": labelling, "threads": run.threads}
-                methods = {peer: partial(_run_peer, peer, problem, seed, run) for peer in PEERS}
+                methods = {p: partial(_run_peer, p, problem, seed, run) for p in PEERS if peers}
                 methods[OURS] = partial(_run_steadfit, problem, seed, run)
                 if labelling == _checked_labelling(seed):
                     methods[CHECKED] = partial(_run_steadfit, problem, seed, run, CHECKED_ROWS)
                 for method, compute in methods.items():
                     records.append(run.measure(compute, method=method, **key))
-    print_summary(records)
     return records
 
 
@@ -53,6 +58,7 @@ def _run_peer(method: str, problem: Problem, seed: int, run: Run) -> Record:
 
 
 def _run_steadfit(problem: Problem, seed: int, run: Run, n_checked: int = 0) -> Record:
+    n_checked = min(n_checked, len(problem.true) // 2)
     checked = np.where(np.arange(len(problem.true)) < n_checked, problem.true, np.nan)
     effort = "quick" if run.smoke else "standard"
     model = SteadfitClassifier(effort=effort, n_jobs=run.threads, random_state=seed)
@@ -63,9 +69,13 @@ def _run_steadfit(problem: Problem, seed: int, run: Run, n_checked: int = 0) -> 
             each._result.predictor.decision_rule.predict(probabilities).numpy()
             for each in (model, model.retune("min_recall"))
         )
+        claims = statements(
+            model, problem, probabilities, np.arange(n_checked) if n_checked else None
+        )
     suspicion = model.label_issues_["p_wrong"].to_numpy()
     figures = score(Answer(predictions, suspicion, model.noise_rate_), problem)
     return figures | {
         "worst": score(Answer(for_worst), problem)["worst"],
         "worst_untuned": figures["worst"],
+        "claims": claims,
     }

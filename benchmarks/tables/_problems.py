@@ -49,10 +49,12 @@ def make_problem(table: pd.DataFrame, labelling: str, seed: int) -> Problem:
     train, test = rng.permutation(np.flatnonzero(training)), np.flatnonzero(~training)
     kind, rate = LABELLINGS[labelling]
     generator = torch.Generator().manual_seed(seed)
-    given = flip_labels(torch.tensor(labels[train]), rate, kind=kind, generator=generator).labels
-    return Problem(
-        features.iloc[train], given.numpy(), labels[train], features.iloc[test], labels[test]
+    given, test_given = (
+        flip_labels(torch.tensor(labels[rows]), rate, kind=kind, generator=generator).labels.numpy()
+        for rows in (train, test)
     )
+    parts = features.iloc[train], given, labels[train], features.iloc[test], labels[test]
+    return Problem(*parts, test_given=test_given)
 
 
 def _training_rows(

@@ -3,9 +3,9 @@ from benchmarks.harness import Run
 
 
 def test_the_smoke_run_of_claims_goes_round_the_loop(tmp_path, capsys):
-    (record,) = claims.main(Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1))
-    assert record["before"]["interval"] is None
-    assert record["after"]["interval"][0] == record["after"]["wrong"] == 0
+    before, after = claims.main(Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1))
+    assert before["interval"] is None
+    assert after["interval"][0] == after["wrong"] == 0
     assert "| rules called met that hold on fresh rows |" in capsys.readouterr().out
 
 

@@ -81,8 +81,9 @@ def assess(
     confusion, counts = compact(tally.confusion), tally.counts
 
     def measure(matrix: Tensor) -> Tensor:
-        score = goal.score(matrix) if goal.scorable else torch.tensor(torch.nan)
-        return torch.cat([score[None], recall(matrix), precision(matrix), goal.rule_values(matrix)])
+        score = goal.score(matrix) if goal.scorable else torch.full(matrix.shape[:-2], torch.nan)
+        shares = recall(matrix), precision(matrix), goal.rule_values(matrix)
+        return torch.cat([score[..., None], *shares], -1)
 
     def ends(of: Tensor) -> tuple[Tensor, ...]:
         return interval(lambda drawn: measure(tally.to_confusion(drawn)), of)[1:]

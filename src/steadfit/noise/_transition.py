@@ -156,5 +156,5 @@ def forward_corrected_loss(logits: Tensor, labels: Tensor, transition: Tensor) -
     This is the forward correction of Patrini et al. (2017). `logits` has shape
     `(..., rows, classes)` and `labels` shape `(rows,)`.
     """
-    log_transition = transition.to(logits).clamp(min=1e-12).log()
-    return -(logits.log_softmax(-1) + log_transition.T[labels]).logsumexp(-1)
+    likelihood = transition.T.to(logits).index_select(0, labels).clamp_(min=1e-12)
+    return -(logits.softmax(-1) * likelihood).sum(-1).log()

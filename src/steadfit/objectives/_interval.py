@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfit._crowded import compact, from_cells, with_values
+from steadfit._crowded import compact, from_cells, row_blocks, with_values
 from steadfit.objectives._metrics import present
 
 LEVEL = 0.9
@@ -24,20 +24,25 @@ def interval(measure: Callable[[Tensor], Tensor], counts: Tensor) -> tuple[Tenso
     that is drawn without them.
 
     Args:
-        measure: Maps counts to a vector of figures. Among crowded classes they come sparse.
+        measure: Maps counts, or a batch of them, to figures. Among crowded classes they come sparse
+            and one at a time.
         counts: Rows by [label, prediction], shape `(..., classes, classes)`.
     """
     counts, random = compact(counts), np.random.default_rng(0)
 
-    def draw(shape: Tensor) -> Tensor:
-        drawn = torch.from_numpy(random.gamma(_cells(shape).numpy()))
-        return with_values(shape, drawn) if shape.is_sparse else drawn
+    def measure_draws(shape: Tensor, n: int) -> Tensor:
+        cells = _cells(shape).numpy()
+        drawn = torch.from_numpy(random.gamma(cells, size=(n, *cells.shape)))
+        if shape.is_sparse:
+            return torch.stack([measure(with_values(shape, each)) for each in drawn])
+        return measure(drawn)
 
     low = high = values = measure(counts)
     for shape in (_with_prior(counts), counts):
         work = _cells(shape).numel() * (_SPARSE_COST if shape.is_sparse else 1)
         n_draws = min(_DRAWS, max(40, _CELLS_DRAWN // max(work, 1)))
-        draws = torch.stack([measure(draw(shape)) for _ in range(n_draws)])
+        batches = (len(range(n_draws)[each]) for each in row_blocks(n_draws, max(work, 1)))
+        draws = torch.cat([measure_draws(shape, size) for size in batches])
         ends = draws.nanquantile(draws.new_tensor([1 - LEVEL, 1 + LEVEL]) / 2, dim=0)
         low, high = low.minimum(ends[0]), high.maximum(ends[1])
     return values, low, high

@@ -77,7 +77,9 @@ class Step:
                 outputs.append(updater.learn(parts, looks[place] if looks else (), total))
             updater.after_step()
         if losses is None:
-            losses = world.gather(self.criterion(self._stack(outputs), targets), len(rows))
+            known = self.updaters[0].first_losses if len(parts) == len(outputs) == 1 else None
+            own = self.criterion(self._stack(outputs), targets) if known is None else known
+            losses = world.gather(own, len(rows))
         return losses, kept
 
     def _look(self, chunks: Sequence[Inputs]) -> tuple[Tensor | None, Looks]:

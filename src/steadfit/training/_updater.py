@@ -28,6 +28,8 @@ from steadfit.training._world import World
 class Updater:
     """Trains the network at `place` among the peers, or the stacked model that holds them all."""
 
+    first_losses: Tensor | None = None
+
     def __init__(
         self,
         peers: Peers,
@@ -68,12 +70,14 @@ class Updater:
     def learn(self, parts: Sequence[Part], looks: Sequence[FirstPass], total: Tensor) -> list:
         """Make one update, and return each part's logits from before it.
 
+        `first_losses` then holds the criterion's value for the first part.
+
         Args:
             parts: This process's micro-batches.
             looks: The result of `look` for each part, or none at all.
             total: Each peer's sum of weights over all processes, shape `(peers, 1)`.
         """
-        self._total = total[self.own]
+        self._total, self.first_losses = total[self.own], None
         batches = [self._batch(part, look) for part, look in zip_longest(parts, looks)]
         _, self._logits_before, self._guessed = batches[0].inputs  # For a pass made by `look`.
         step = self.optimizer.minimize(
@@ -125,6 +129,8 @@ class Updater:
     def _loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         logits = logits if self.stacked else logits[None]
         losses = self.criterion(logits, targets)
+        if self.first_losses is None:
+            self.first_losses = losses.detach()
         if self.agreement is not None:
             losses = self._joint(losses, logits, self.agreement)
         if self._guessed is not None:
