@@ -13,7 +13,6 @@ from steadfit.noise.internal import (
     LEAST_SAMPLE,
     Combiner,
     Draw,
-    Inference,
     Labels,
     NoiseFit,
     NoiseModel,
@@ -33,9 +32,8 @@ def learn_from_checks(
     if not labels.is_checked.any():
         return combiner, cross_fitted, None
     if labels.n_classes > CROWDED:  # A relabeller has parameters for each pair of classes.
-        guesses = _with_label(
-            cross_fitted, labels, 1 - float(combiner.transition.diagonal().mean())
-        )
+        flips = 1 - float(combiner.transition.diagonal().mean())
+        guesses = with_label(cross_fitted, labels, flips)
     else:
         own = cross_fit_relabeller(model.evidence, labels, folds)
         guesses = own.posterior.float()
@@ -52,7 +50,7 @@ def learn_from_checks(
     return combiner, cross_fitted, sample
 
 
-def _with_label(probabilities: Tensor, labels: Labels, flips: float) -> Tensor:
+def with_label(probabilities: Tensor, labels: Labels, flips: float) -> Tensor:
     """Give p(true | x, label) if a share of the labels were drawn anew, all classes alike."""
     own, flips = (torch.arange(len(labels)), labels.given), max(flips, _LEAST_FLIPS)
     joint = probabilities * (flips / labels.n_classes)
@@ -61,17 +59,15 @@ def _with_label(probabilities: Tensor, labels: Labels, flips: float) -> Tensor:
 
 
 def with_measured_rate(
-    noise: NoiseFit, inference: Inference, sample: CheckedSample | None, labels: Labels
-) -> tuple[NoiseFit, Inference]:
+    noise: NoiseFit, p_wrong: Tensor, sample: CheckedSample | None, labels: Labels
+) -> tuple[NoiseFit, Tensor]:
     """Measure the rate, and shift the unchecked rows' p_wrong if their sum contradicts it."""
     if sample is None:
-        return noise, inference
+        return noise, p_wrong
     rate, (low, high) = sample.noise_rate(labels)
-    n_given, open_rows = (
-        int((~labels.is_trusted).sum()),
-        ~labels.is_checked & ~labels.tiny[labels.given],
-    )
-    odds, found = inference.p_wrong[open_rows].logit(1e-9), int(labels.is_wrong.sum())
+    n_given = int((~labels.is_trusted).sum())
+    open_rows = ~labels.is_checked & ~labels.tiny[labels.given]
+    odds, found = p_wrong[open_rows].logit(1e-9), int(labels.is_wrong.sum())
 
     def implied(shift: float) -> float:
         return (found + float((odds + shift).sigmoid().sum())) / n_given
@@ -79,7 +75,6 @@ def with_measured_rate(
     wanted = max(rate, (found + 0.5) / n_given)  # No label is ever certain.
     if not low <= implied(0) <= high and implied(-_WIDEST_SHIFT) < wanted < implied(_WIDEST_SHIFT):
         shift = brentq(lambda by: implied(by) - wanted, -_WIDEST_SHIFT, _WIDEST_SHIFT)
-        p_wrong = inference.p_wrong.masked_scatter(open_rows, (odds + shift).sigmoid())
-        inference = inference._replace(p_wrong=p_wrong)
+        p_wrong = p_wrong.masked_scatter(open_rows, (odds + shift).sigmoid())
     source = noise.source if noise.source == "stated" else "checked"
-    return replace(noise, source=source, rate=rate, interval=(low, high)), inference
+    return replace(noise, source=source, rate=rate, interval=(low, high)), p_wrong

@@ -119,11 +119,13 @@ class CrossFit:
             combiner = model.fit(transition)
             cross_fitted = model.cross_fit(combiner, folds)
             combiner, cross_fitted, sample = learn_from_checks(model, folds, combiner, cross_fitted)
-            noise, inference = with_measured_rate(*model.infer(combiner, source), sample, labels)
+            noise, inference = model.infer(combiner, source)
+            noise, p_wrong = with_measured_rate(noise, inference.p_wrong, sample, labels)
         found = inference.probabilities.float(), cross_fitted.float(), inference.posterior.float()
         held = OutOfFold(labels, folds, noise, *found, effect, sample)
         fitted = {name: self.fitted[name] for name in names}
-        return Stacked(BlendModel(self.scaling, fitted, combiner), held, inference)
+        blend = BlendModel(self.scaling, fitted, combiner)
+        return Stacked(blend, held, inference._replace(p_wrong=p_wrong))
 
 
 def model_the_noise(folds: CrossFit, learners: Sequence[Learner], stated: Tensor | None) -> Stacked:

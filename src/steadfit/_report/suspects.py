@@ -31,14 +31,14 @@ def ranked(rows: RowResults) -> np.ndarray:
 def to_check(result: FitResult, n: int) -> pd.DataFrame:
     """List `n` unchecked rows under their own index: half at random, and half top suspects."""
     rows = result.require_rows()
-    suspects, sample = _draw(result, n // 2, n - n // 2)
+    suspects, sample = draw_rows(result, n // 2, n - n // 2)
     table = label_issues(result).iloc[np.concatenate([sample, suspects])]
     sampled = np.arange(len(table)) < len(sample)
     return table.assign(
         suggested=table["suggested"].astype(object).mask(sampled),
         p_wrong=table["p_wrong"].mask(sampled),
         reason=np.where(sampled, "sample", "suspect"),
-        round=_next_round(rows),
+        round=next_round(rows),
         checked=None,
     )
 
@@ -56,14 +56,14 @@ def suspect_table(result: FitResult, *, top: int | None = None, sample: int = 0)
     labels, order, p_wrong = rows.labels, ranked(rows), rows.p_wrong.numpy()
     if top is None:
         top = max(int((p_wrong[order] > 0.5).sum()), int(_LEAST_SHARE * len(order)), _LEAST_LISTED)
-    suspects, drawn = _draw(result, top, sample)
+    suspects, drawn = draw_rows(result, top, sample)
     done = np.flatnonzero((labels.is_checked & ~labels.is_trusted).numpy())
     listed, draws, rounds = (
         np.concatenate([suspects, drawn, done]),
         labels.drawn.numpy().copy(),
         labels.rounds.numpy().copy(),
     )
-    draws[suspects], draws[drawn], rounds[order] = Draw.SUSPECT, Draw.SAMPLE, _next_round(rows)
+    draws[suspects], draws[drawn], rounds[order] = Draw.SUSPECT, Draw.SAMPLE, next_round(rows)
     names = np.array([*map(str, result.predictor.classes), ""], dtype=object)  # -1 gives "".
     columns = {
         "row": [str(name) for name in rows.index[listed]],
@@ -87,17 +87,18 @@ def fingerprint_text(number: int) -> str:
     return f"r{number:012x}"
 
 
-def _draw(result: FitResult, n_suspects: int, n_sample: int) -> tuple[np.ndarray, np.ndarray]:
+def draw_rows(result: FitResult, n_suspects: int, n_sample: int) -> tuple[np.ndarray, np.ndarray]:
     """Draw the sample first, among all unchecked rows, so that it measures by itself.
 
     Its rows are in random order and show no suggestion, which a checker would tend to follow.
     """
     rows = result.require_rows()
     order = ranked(rows)
-    random = np.random.default_rng([result.summary.config.seed, _next_round(rows)])
+    random = np.random.default_rng([result.summary.config.seed, next_round(rows)])
     sample = random.permutation(np.sort(order))[:n_sample]
     return order[~np.isin(order, sample)][:n_suspects], sample
 
 
-def _next_round(rows: RowResults) -> int:
+def next_round(rows: RowResults) -> int:
+    """The number of the next list of rows to check."""
     return int(rows.labels.rounds.max()) + 1

@@ -4,6 +4,7 @@ from steadfit._pipeline.assess import Robust
 from steadfit._pipeline.figures import Assessment, Figure
 from steadfit._pipeline.result import FitResult
 from steadfit._pipeline.verdicts import RuleVerdict, judge_rules, what_if
+from steadfit._report.outlook import outlook
 from steadfit.objectives.internal import DESCRIPTIONS, Goal
 
 LABELS = {
@@ -108,7 +109,8 @@ def margin_sentences(result: FitResult) -> list[str]:
     goal, cost = result.predictor.goal, result.performance.margin_cost
     if cost is None or cost < 5e-4:
         return []
-    return [f"The margin over the floors cost {difference(cost, goal)} of {goal.name}."]
+    counted = LABELS[result.performance.assessments[0].labels]
+    return [f"The margin over the floors cost {difference(cost, goal)} of {goal.name}, {counted}."]
 
 
 def noise_sentences(result: FitResult) -> list[str]:
@@ -132,6 +134,7 @@ def noise_sentences(result: FitResult) -> list[str]:
             f"{_with_interval(Figure(noise.rate, *noise.interval))} of the given labels were "
             f"wrong, measured with {n_checked:,} checked rows.",
             f"The checks corrected {found:,}, and about {left:,} are left ({low:,} to {high:,}).",
+            *_outlook_sentences(result),
         ]
     if noise.source == "stated":
         return [f"You stated that {noise.flipped:.0%} of the labels are wrong."]
@@ -155,6 +158,17 @@ def noise_sentences(result: FitResult) -> list[str]:
     return [
         *sentences,
         "Consistent mistakes look right to a model, and classes that overlap look like mistakes.",
+    ]
+
+
+def _outlook_sentences(result: FitResult) -> list[str]:
+    if (ahead := outlook(result)) is None:
+        return []
+    found = f"about {ahead.wrong:.0f}" if ahead.wrong >= 1 else "next to none"
+    return [
+        f"Another {ahead.n_rows} checks should find {found} of them, and narrow the intervals by "
+        f"{ahead.narrowing:.0%}.",
+        *([] if ahead.pays else ["So this is a good place to stop checking."]),
     ]
 
 

@@ -19,27 +19,30 @@ def sample_weights(labels: Labels, suspicion: Tensor) -> Tensor | None:
         labels: The rows. A trusted one stands for itself.
         suspicion: How unexpected each given label is, for checks with no record of their draw.
     """
-    own = ~labels.is_trusted
-    rows, weights = labels.take(own), torch.ones(len(labels), dtype=torch.float64)
-    if len(rows) and rows.is_checked.all():
+    if (weights := recorded_weights(labels)) is not None:
         return weights
-    recorded = (rows.drawn == Draw.SAMPLE).sum() >= LEAST_SAMPLE
-    found = _by_round(rows) if recorded else _by_rank(rows, suspicion[own])
-    return None if found is None else weights.masked_scatter(own, found)
+    own = ~labels.is_trusted
+    found = _by_rank(labels.take(own), suspicion[own])
+    return None if found is None else (~own).double().masked_scatter(own, found)
 
 
-def _by_round(labels: Labels) -> Tensor:
-    """Average the rounds' estimates by their sizes (Des Raj, 1956).
+def recorded_weights(labels: Labels) -> Tensor | None:
+    """The same where the draws were recorded: the rounds' estimates, averaged by their sizes.
 
-    In each, the rows checked earlier stand for themselves, and its sample for all the others. That
-    is unbiased however the suspects were chosen, and whether or not anyone looked at them.
+    In each, the rows checked earlier stand for themselves, and its sample for all the others (Des
+    Raj, 1956). That is unbiased however the suspects were chosen, and whether or not anyone looked
+    at them.
     """
-    sampled, weights = labels.drawn == Draw.SAMPLE, torch.zeros(len(labels), dtype=torch.float64)
-    for number in labels.rounds[sampled].unique():
-        drawn = sampled & (labels.rounds == number)
-        earlier = labels.is_checked & (labels.rounds < number)
-        weights += drawn * (~earlier).sum() + earlier * drawn.sum()
-    return weights / sampled.sum()
+    own, sampled = ~labels.is_trusted, labels.drawn == Draw.SAMPLE
+    if own.any() and labels.is_checked.all():
+        return torch.ones(len(labels), dtype=torch.float64)
+    if sampled.sum() < LEAST_SAMPLE:
+        return None
+    known, rounds = labels.is_checked & own, labels.rounds
+    earlier = torch.searchsorted(rounds[known].sort().values, rounds)
+    later = sampled.sum() - torch.searchsorted(rounds[sampled].sort().values, rounds, right=True)
+    weights = (sampled * (own.sum() - earlier) + known * later).double() / sampled.sum()
+    return weights.masked_fill(~own, 1)
 
 
 def _by_rank(labels: Labels, suspicion: Tensor) -> Tensor | None:

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, nll_loss
 
-from steadfit.noise._combiner import Combiner, Relabeller
+from steadfit._crowded import identity
+from steadfit.noise._combiner import Combiner, Relabeller, floored_log_probs
 from steadfit.noise._draws import LEAST_SAMPLE
 from steadfit.noise._evidence import Evidence
 from steadfit.noise._labels import Labels
@@ -79,6 +80,24 @@ def better_relabeller(
     return _fit(evidence.log_probs[:, known], checks, plain)
 
 
+def revise_posterior(start: Tensor, probabilities: Tensor, labels: Labels, fresh: Tensor) -> Tensor:
+    """Move a posterior as far as the `fresh` checks, which it has not seen, speak against it.
+
+    Args:
+        start: Each row's p(true | x, given label) so far.
+        probabilities: Its p(true | x).
+        labels: The rows' labels.
+        fresh: Marks the checked rows to learn from.
+    """
+    log_probs, n_classes = (
+        floored_log_probs(torch.stack([start, probabilities]).log()),
+        labels.n_classes,
+    )
+    as_it_is = Combiner(start.new_tensor([1, 0]), start.new_zeros(n_classes), identity(n_classes))
+    relabeller = _fit(log_probs[:, fresh], labels.take(fresh), as_it_is, usual_trust=0)
+    return relabeller.logits(log_probs, labels.given).softmax(1)
+
+
 def _fit_given(
     evidence: Evidence, labels: Labels, rows: Tensor, start: Combiner | None = None
 ) -> Combiner:
@@ -95,16 +114,18 @@ def _log_checked(relabeller: Relabeller, log_probs: Tensor, labels: Labels) -> T
     return unlabelled.where(labels.is_trusted[:, None], found)
 
 
-def _fit(log_probs: Tensor, checks: Labels, plain: Combiner) -> Relabeller:
+def _fit(
+    log_probs: Tensor, checks: Labels, plain: Combiner, usual_trust: float = _USUAL_TRUST
+) -> Relabeller:
     """With no rows, this gives the combiner of the given labels back."""
-    identity = plain.transition
-    pairs = identity.shape if checks.n_classes <= _MOST_CLASSES else ()
+    eye = plain.transition
+    pairs = eye.shape if checks.n_classes <= _MOST_CLASSES else ()
     shapes = (), plain.weights.shape, plain.bias.shape, pairs, (), pairs
-    free = [identity.new_zeros(shape, requires_grad=True) for shape in shapes]
+    free = [eye.new_zeros(shape, requires_grad=True) for shape in shapes]
 
     def model() -> Relabeller:
         sharpness, weights, bias, mix, trust, cells = free
-        mix, by_label = mix + (1 + sharpness) * identity, cells + (_USUAL_TRUST + trust) * identity
+        mix, by_label = mix + (1 + sharpness) * eye, cells + (usual_trust + trust) * eye
         return Relabeller(plain.weights, plain.bias, weights, bias, mix, by_label)
 
     def cost() -> Tensor:

@@ -1,0 +1,40 @@
+"""What further checks should bring, and whether they are worth making."""
+
+from typing import NamedTuple
+
+from steadfit._pipeline.result import FitResult
+from steadfit.noise.internal import Draw
+
+
+class Outlook(NamedTuple):
+    """What some more checks should bring, half of them random rows and half top suspects.
+
+    Attributes:
+        n_rows: How many.
+        wrong: About how many wrong labels they would find.
+        narrowing: By what share they would narrow the intervals.
+    """
+
+    n_rows: int
+    wrong: float
+    narrowing: float
+
+    @property
+    def pays(self) -> bool:
+        """Checking pays while one row in ten is wrong, or the intervals still narrow quickly."""
+        return self.wrong >= 0.1 * self.n_rows or self.narrowing >= 0.15
+
+
+def outlook(result: FitResult, n_rows: int = 50) -> Outlook | None:
+    """None until the noise is measured, as p_wrong is no chance before; and if no row is left."""
+    if result.rows is None or result.noise.interval is None:
+        return None
+    labels = result.rows.labels
+    chances = result.rows.p_wrong[(labels.given >= 0) & ~labels.is_checked]
+    if not (n_rows := min(n_rows, len(chances))):
+        return None
+    n_random = n_rows - n_rows // 2
+    wrong = chances.topk(n_rows // 2).values.sum() + n_random * chances.mean()
+    sampled = int((labels.drawn == Draw.SAMPLE).sum()) or int(labels.is_checked.sum())
+    narrowing = 1 - (sampled / (sampled + n_random)) ** 0.5
+    return Outlook(n_rows, float(wrong.minimum(chances.sum())), narrowing)
