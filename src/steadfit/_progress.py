@@ -8,6 +8,18 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 _display: ContextVar[Progress | None] = ContextVar("steadfit_progress", default=None)
+Listener = Callable[[str, int, int | None], None]
+_listener: ContextVar[Listener | None] = ContextVar("steadfit_listener", default=None)
+
+
+@contextmanager
+def following_progress(listener: Listener) -> Iterator[None]:
+    """Pass on each bar's description, units done and total. The listener may raise, to stop."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 @contextmanager
@@ -41,6 +53,22 @@ def progress_bar(description: str, total: int | None = None) -> Iterator[Callabl
 
     Where stderr is a file or a pipe, the outermost bar's description is written instead.
     """
+    listener, done = _listener.get(), 0
+    with _drawn_bar(description, total) as draw:
+
+        def advance(units: int) -> None:
+            nonlocal done
+            done += units
+            draw(units)
+            if listener is not None:
+                listener(description, done, total)
+
+        advance(0)
+        yield advance
+
+
+@contextmanager
+def _drawn_bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
     display = _display.get()
     if display is None:
         yield lambda _units: None

@@ -36,14 +36,15 @@ def excerpts(dataset: Dataset, p_wrong: Tensor) -> dict[int, Excerpt]:
         images = [thumbnail(cell) for cell in features.cells(frame, features.image_columns[0])]
     return {
         int(position): Excerpt(
-            {name: _text(frame[name].iloc[row]) for name in columns},
+            {name: short_text(frame[name].iloc[row]) for name in columns},
             b64encode(image).decode() if image else None,
         )
         for row, (position, image) in enumerate(zip(dataset.positions[top], images, strict=True))
     }
 
 
-def _text(cell: Any) -> str:
+def short_text(cell: Any) -> str:
+    """A cell with no more digits or characters than a reader takes in at a glance."""
     if pd.isna(cell) is True:
         return ""
     text = str(cell)

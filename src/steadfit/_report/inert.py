@@ -25,15 +25,20 @@ def inert(text: object, *, keep: str = "") -> str:
     return _UNSEEN.sub(lambda hit: hit[0] if hit[0] in keep else ascii(hit[0])[1:-1], str(text))
 
 
+def as_text_cell(cell: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return _GUARD.sub("'", cell)
+
+
 def as_text_cells(cells: "pd.Series") -> "pd.Series":
-    """Put an apostrophe before text that a spreadsheet would run as a formula.
+    """Do that for a column.
 
     Examples:
         >>> import pandas as pd
         >>> as_text_cells(pd.Series(["=1+1", "@SUM(A1)", "-1", "+A", "@name", "a=b"])).tolist()
         ["'=1+1", "'@SUM(A1)", '-1', '+A', '@name', 'a=b']
     """
-    return cells.astype(object).map(lambda cell: _GUARD.sub("'", cell), na_action="ignore")
+    return cells.astype(object).map(as_text_cell, na_action="ignore")
 
 
 def from_text_cells(cells: "pd.Series") -> "pd.Series":
@@ -43,7 +48,12 @@ def from_text_cells(cells: "pd.Series") -> "pd.Series":
 
 
 def inert_csv(
-    table: "pd.DataFrame", *, header: bool = True, shown: bool = False, line_end: str = "\r\n"
+    table: "pd.DataFrame",
+    *,
+    header: bool = True,
+    shown: bool = False,
+    line_end: str = "\r\n",
+    separator: str = ",",
 ) -> str:
     """Write a table as CSV in which no name and no cell runs as a formula.
 
@@ -52,6 +62,7 @@ def inert_csv(
         header: Whether to write the names.
         shown: Whether it may reach a terminal, so that control characters are spelt out.
         line_end: What ends a row.
+        separator: What stands between cells.
     """
 
     def guarded(cells: "pd.Series") -> "pd.Series":
@@ -65,4 +76,6 @@ def inert_csv(
         if dtype.kind == "O":
             safe.isetitem(position, guarded(table.iloc[:, position]))
     names = guarded(table.columns.to_series()).tolist() if header else False
-    return safe.to_csv(index=False, header=names, lineterminator=line_end, float_format="%.6g")
+    return safe.to_csv(
+        index=False, header=names, sep=separator, lineterminator=line_end, float_format="%.6g"
+    )

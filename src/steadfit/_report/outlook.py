@@ -25,6 +25,17 @@ class Outlook(NamedTuple):
         return self.wrong >= 0.1 * self.n_rows or self.narrowing >= 0.15
 
 
+def wrong_labels_left(result: FitResult) -> tuple[int, int, int]:
+    """How many wrong labels no check has found yet: at least, about and at most."""
+    noise, summary = result.noise, result.summary
+    assert noise.interval is not None
+    assert noise.rate is not None
+    n_given, found = sum(summary.counts) - summary.n_trusted, summary.n_corrected or 0
+    shares = noise.interval[0], noise.rate, noise.interval[1]
+    low, left, high = (max(0, round(n_given * share) - found) for share in shares)
+    return low, left, high
+
+
 def outlook(result: FitResult, n_rows: int = 50) -> Outlook | None:
     """None until the noise is measured, as p_wrong is no chance before; and if no row is left."""
     if result.rows is None or result.noise.interval is None:

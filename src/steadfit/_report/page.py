@@ -10,7 +10,7 @@ from steadfit._pipeline.verdicts import rule_verdicts
 from steadfit._report import numbers, words
 from steadfit._report.alternatives import compare_objectives
 from steadfit._report.inert import inert
-from steadfit._report.reproduce import next_step, reproduction
+from steadfit._report.reproduce import next_step, reproduction, review_command
 from steadfit._version import __version__
 
 _MOST_CLASSES_TABULATED = 15
@@ -49,6 +49,7 @@ def render(result: FitResult, *, tested_on: str | None = None) -> bytes:
         tested_on=tested_on,
         verdicts=rule_verdicts(result),
         next_step=next_step(result),
+        review_command=review_command,
         best=performance.assessments[0],
         judged_rows=numbers.judged_rows(result),
         has_rows=result.rows is not None,

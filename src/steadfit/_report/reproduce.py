@@ -4,6 +4,7 @@ import csv
 import io
 import shlex
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,16 @@ def reproduction(goal: Goal, summary: Summary) -> list[Snippet]:
     return [*steps, Snippet(lead, _command(summary.origin, summary.config, flags))]
 
 
-def next_step(result: FitResult) -> Snippet | None:
+def review_command(origin: Origin, model: Path | None = None, data: Path | None = None) -> str:
+    """The command that opens the review page. Capitals stand for a path that is not known."""
+    source = str(data or origin.data or ".")
+    paths = str(model or "MODEL"), "DATA" if source == "-" else source
+    return shlex.join(["steadfit", "review", *("./" * p.startswith("-") + p for p in paths)])
+
+
+def next_step(
+    result: FitResult, model: Path | None = None, data: Path | None = None
+) -> Snippet | None:
     """How to measure the labels, unless that is done."""
     summary, origin = result.summary, result.summary.origin
     n_rows = min(_SAMPLE, sum(summary.counts) - summary.n_checked)
@@ -66,25 +76,18 @@ def next_step(result: FitResult) -> Snippet | None:
             f"rows = classifier.to_check({2 * n_rows})  # Fill in its column 'checked'.\n"
             "classifier.fit(X, y, checked=rows)",
         )
-    flags = {"top": 0, "sample": n_rows, "out": "to-check.csv"}
-    command = _command(
-        origin,
-        Config(learners=summary.config.learners, effort="quick", encoder=summary.config.encoder),
-        flags,
-        "audit",
+    return Snippet(
+        f"{lead}. This opens a page that asks for them, in turn with the top suspects:",
+        review_command(origin, model, data),
     )
-    return Snippet(f"{lead}, and fit again with --checked to-check.csv. This lists them:", command)
 
 
-def _command(origin: Origin, config: Config, aim: dict[str, Any], verb: str = "fit") -> str:
+def _command(origin: Origin, config: Config, aim: dict[str, Any]) -> str:
     columns = dict(vars(origin))
     data, reading = columns.pop("data") or ".", vars(columns.pop("reading"))
     columns["probabilities"] = [each.removeprefix(SCHEME) for each in config.learner_list[1:]]
-    settings, usual = _settings(config), _settings(Config())
-    if verb == "audit":
-        settings = {name: value for name, value in settings.items() if value != usual[name]}
-    words = ["steadfit", verb, f"./{data}" if data.startswith("-") and data != "-" else data]
-    for name, value in (columns | settings | reading | aim).items():
+    words = ["steadfit", "fit", f"./{data}" if data.startswith("-") and data != "-" else data]
+    for name, value in (columns | _settings(config) | reading | aim).items():
         words += _flag(name.replace("_", "-"), value)
     return shlex.join(words)
 

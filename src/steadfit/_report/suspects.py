@@ -6,7 +6,7 @@ import pandas as pd
 from steadfit._pipeline.result import FitResult, RowResults
 from steadfit.noise.internal import Draw
 
-_REASONS = np.array(["checked", "suspect", "random"], dtype=object)  # By `Draw`.
+REASONS = np.array(["checked", "suspect", "random", "checked"], dtype=object)  # By `Draw`.
 _LEAST_LISTED = 50
 _LEAST_SHARE = 0.05
 
@@ -72,7 +72,7 @@ def suspect_table(result: FitResult, *, top: int | None = None, sample: int = 0)
         "suggested": names[rows.suggested.numpy()[listed]],
         "p_wrong": [f"{value:.4f}" for value in p_wrong[listed]],
         "checked": names[labels.checked.numpy()[listed]],
-        "reason": _REASONS[draws[listed]],
+        "reason": REASONS[draws[listed]],
         "round": [str(number) for number in rounds[listed]],
     }
     if rows.fingerprints is not None:

@@ -4,7 +4,7 @@ from steadfit._pipeline.assess import Robust
 from steadfit._pipeline.figures import Assessment, Figure
 from steadfit._pipeline.result import FitResult
 from steadfit._pipeline.verdicts import RuleVerdict, judge_rules, what_if
-from steadfit._report.outlook import outlook
+from steadfit._report.outlook import outlook, wrong_labels_left
 from steadfit.objectives.internal import DESCRIPTIONS, Goal
 
 LABELS = {
@@ -21,6 +21,23 @@ STATEMENTS = {
 }
 CONDITION = "If the labels that look wrong are wrong, and no others"
 _PLAIN_NUMBERS = ("cost", "function", "mcc", "quadratic_kappa")
+_TITLES = {
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "min_recall": "Worst class\N{RIGHT SINGLE QUOTATION MARK}s recall",
+    "head_tail_recall": "Head and tail recall",
+    "g_mean": "Geometric mean recall",
+    "h_mean": "Harmonic mean recall",
+    "macro_f1": "Macro F1",
+    "mcc": "Matthews correlation",
+    "quadratic_kappa": "Quadratic kappa",
+    "cost": "Mean cost",
+}
+
+
+def title(goal: Goal) -> str:
+    """The objective's name, as a heading."""
+    return _TITLES.get(goal.kind, goal.name)
 
 
 def number(value: float, goal: Goal | str | None = None) -> str:
@@ -121,11 +138,7 @@ def noise_sentences(result: FitResult) -> list[str]:
         summary.n_checked - summary.n_trusted,
     )
     if noise.interval is not None and noise.rate is not None:
-        found = summary.n_corrected or 0
-        low, left, high = (
-            max(0, round(n_given * x) - found)
-            for x in (noise.interval[0], noise.rate, noise.interval[1])
-        )
+        found, (low, left, high) = summary.n_corrected or 0, wrong_labels_left(result)
         if n_checked == n_given:
             return [
                 f"All {n_given:,} labels were checked: {found:,} ({noise.rate:.1%}) were wrong."
@@ -134,7 +147,7 @@ def noise_sentences(result: FitResult) -> list[str]:
             f"{_with_interval(Figure(noise.rate, *noise.interval))} of the given labels were "
             f"wrong, measured with {n_checked:,} checked rows.",
             f"The checks corrected {found:,}, and about {left:,} are left ({low:,} to {high:,}).",
-            *_outlook_sentences(result),
+            *outlook_sentences(result),
         ]
     if noise.source == "stated":
         return [f"You stated that {noise.flipped:.0%} of the labels are wrong."]
@@ -161,7 +174,8 @@ def noise_sentences(result: FitResult) -> list[str]:
     ]
 
 
-def _outlook_sentences(result: FitResult) -> list[str]:
+def outlook_sentences(result: FitResult) -> list[str]:
+    """State what further checks should bring, once that is known, and when to stop."""
     if (ahead := outlook(result)) is None:
         return []
     found = f"about {ahead.wrong:.0f}" if ahead.wrong >= 1 else "next to none"

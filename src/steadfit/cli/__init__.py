@@ -21,11 +21,12 @@ from steadfit.cli._evaluate import evaluate
 from steadfit.cli._fit import fit
 from steadfit.cli._predict import predict
 from steadfit.cli._retune import retune
+from steadfit.cli._review import review
 from steadfit.cli._terminal import tell
 
 __all__: list[str] = []  # The commands and their flags are public; their Python is not.
 
-_COMMANDS: list[Callable[..., None]] = [fit, predict, evaluate, retune, audit, demo]
+_COMMANDS: list[Callable[..., None]] = [fit, review, predict, evaluate, retune, audit, demo]
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 

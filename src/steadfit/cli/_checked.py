@@ -38,30 +38,48 @@ def read_checked(
     path: Path, frame: pd.DataFrame, labels: pd.Series, ids: pd.Series | None, prints: np.ndarray
 ) -> pd.DataFrame:
     """Give a list under the data's own index. A row is matched for certain, or not at all."""
-    listed = read_table(
-        path, ReadOptions(), verbatim=_COLUMNS, loosely=True, expected=_COLUMNS
-    ).frame
-    if "checked" not in listed:
-        raise InputError(f"{path} has no column 'checked'. Pass a filled-in suspects.csv.")
-    listed = listed.reindex(columns=_COLUMNS).apply(from_text_cells).reset_index(drop=True)
-    filled = listed["checked"].notna().to_numpy()
+    table = read_list(path)
+    filled = table["checked"].notna().to_numpy()
     if not filled.any():
         raise InputError(
             f"The 'checked' column of {path} is empty. Write the right label there for each row "
             "that you have looked at, also where the given label is right."
         )
+    listed, places, key = match_list(table, frame, labels, ids, prints, path)
+    n_found = int((filled & (places >= 0)).sum())
+    tell(f"Using {n_found:,} checked labels from {path}, matched by {key}.")
+    if lost := int(filled.sum()) - n_found:
+        tell(f"Passed over {lost:,} checked rows of {path} that the data no longer have.")
+    return with_draws(listed, labels)[places >= 0].set_axis(frame.index[places[places >= 0]])
+
+
+def read_list(path: Path) -> pd.DataFrame:
+    """Read a list as it is written, with any columns that someone has added."""
+    table = read_table(path, ReadOptions(), verbatim=_COLUMNS, loosely=True, expected=_COLUMNS)
+    if "checked" not in table.frame:
+        raise InputError(f"{path} has no column 'checked'. Pass a filled-in suspects.csv.")
+    return table.frame.reset_index(drop=True)
+
+
+def match_list(
+    table: pd.DataFrame,
+    frame: pd.DataFrame,
+    labels: pd.Series,
+    ids: pd.Series | None,
+    prints: np.ndarray,
+    path: Path,
+) -> tuple[pd.DataFrame, np.ndarray, str]:
+    """Give a list with its labels spelt as in the data, its rows' positions, and their key."""
+    listed = table.reindex(columns=_COLUMNS).apply(from_text_cells)
     for column in ("given", "checked"):
         listed[column] = as_written(listed[column], labels)
     places, key = _find(
         listed, frame, labels, ids, np.array(list(map(fingerprint_text, prints))), path
     )
-    found = listed[filled & (places >= 0)]
+    found = listed[listed["checked"].notna().to_numpy() & (places >= 0)]
     if (found.groupby(places[found.index])["checked"].nunique() > 1).any():
         raise InputError(f"{path} gives one {key} two different checked labels. Keep one of them.")
-    tell(f"Using {len(found):,} checked labels from {path}, matched by {key}.")
-    if lost := int(filled.sum()) - len(found):
-        tell(f"Passed over {lost:,} checked rows of {path} that the data no longer have.")
-    return with_draws(listed, labels)[places >= 0].set_axis(frame.index[places[places >= 0]])
+    return listed, places, key
 
 
 def _find(

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,28 @@ from steadfit.cli._objective import chosen_objective
 from steadfit.cli._options import Aim, Columns, Training
 from steadfit.cli._terminal import tell
 from steadfit.cli._trusted import is_images, with_trusted
+
+
+class DataFile(NamedTuple):
+    """A file that has been read for fitting.
+
+    Attributes:
+        path: Where it is.
+        columns: The roles of its columns.
+        reading: What the user said about its format.
+        frame: Its rows.
+        roles: The column, if any, for --target, --id, --group and --checked.
+        prints: Each row's fingerprint.
+        trusted: The rows of the trusted file.
+    """
+
+    path: Path
+    columns: Columns
+    reading: ReadOptions | None
+    frame: pd.DataFrame
+    roles: dict[str, str | None]
+    prints: np.ndarray
+    trusted: pd.DataFrame | None
 
 
 def read_labelled(
@@ -54,20 +76,32 @@ def fit_file(
     config = Config(
         objective=chosen_objective(aim, reading=reading), require=aim.require, **options
     )
+    return fit_data(read_data(data, columns, reading), config)
+
+
+def read_data(data: Path, columns: Columns, reading: ReadOptions | None) -> DataFile:
+    """Read the data and any trusted file, but not yet the lists of checks."""
     columns = _for_images(columns, data)
-    lists = [Path(name) for name in columns.checked if Path(name).is_file()]
-    roles = _roles(columns, [name for name in columns.checked if Path(name) not in lists])
+    roles = _roles(columns, [name for name in columns.checked if not Path(name).is_file()])
     frame = read_labelled(data, reading, roles)
     for name in columns.ignore:
         _require_column(frame, name, "--ignore", data)
-    labels, ids, _, checked = (None if name is None else frame[name] for name in roles.values())
     prints = fingerprints(frame.drop(columns=[*filter(None, [columns.target, roles["--checked"]])]))
+    trusted = None if columns.trusted is None else _read_trusted(columns, reading, frame)
+    return DataFile(data, columns, reading, frame, roles, prints, trusted)
+
+
+def fit_data(file: DataFile, config: Config) -> FitResult:
+    """Read the lists of checks that the columns name, and fit."""
+    data, columns, reading, frame, roles, prints, _ = file
+    lists = [Path(name) for name in columns.checked if name != roles["--checked"]]
+    labels, ids, _, checked = (None if name is None else frame[name] for name in roles.values())
     found = [] if checked is None else [checked.dropna().to_frame("checked")]
     with collecting_notes() as notes:
         found += [read_checked(path, frame, labels, ids, prints) for path in lists]
     tell(*notes)
-    if columns.trusted is not None:
-        frame, trusted = with_trusted(frame, columns, _read_trusted(columns, reading, frame))
+    if file.trusted is not None:
+        frame, trusted = with_trusted(frame, columns, file.trusted)
         found, prints = [*found, trusted], np.pad(prints, (0, len(trusted)))
     names = [Path(name).name if Path(name) in lists else name for name in columns.checked]
     origin = Origin(

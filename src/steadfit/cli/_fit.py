@@ -34,10 +34,10 @@ def fit(
 
     check_destination(out)
     result = fit_file(data, columns or Columns(), aim or Aim(), training or Training(), reading)
-    save_and_show(result, out, json=json)
+    save_and_show(result, out, json=json, data=data)
 
 
-def save_and_show(result: "FitResult", out: Path, *, json: bool) -> None:
+def save_and_show(result: "FitResult", out: Path, *, json: bool, data: Path | None = None) -> None:
     """Write the model folder, and then print the summary."""
     from steadfit._storage.contents import SUSPECTS_FILE
     from steadfit._storage.model import save_model
@@ -47,6 +47,6 @@ def save_and_show(result: "FitResult", out: Path, *, json: bool) -> None:
     if json:
         show_json(fit_json(result, out))
     elif SUSPECTS_FILE in files:
-        show_fit(result, out, files)
+        show_fit(result, out, files, data)
     else:  # The summary quotes that list.
         say(f"The model is in {out}.")

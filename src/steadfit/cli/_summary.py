@@ -59,7 +59,7 @@ def show_robust(robust: Robust, curve: dict[float, float]) -> None:
     )
 
 
-def show_fit(fitted: FitResult, out: Path, files: list[str]) -> None:
+def show_fit(fitted: FitResult, out: Path, files: list[str], data: Path | None = None) -> None:
     """Print what a fit found, and where its files are."""
     summary, performance, goal = fitted.summary, fitted.performance, fitted.predictor.goal
     say(f"Learnt from {sum(summary.counts):,} rows. These figures are from held-out rows.")
@@ -75,7 +75,7 @@ def show_fit(fitted: FitResult, out: Path, files: list[str]) -> None:
         say(" ".join(sentences))
         say()
     say(" ".join(words.noise_sentences(fitted)))
-    if step := next_step(fitted):
+    if step := next_step(fitted, out, data):
         say(step.lead)
         say(f"  {step.code}", wrap=False)
     _show_suspects(fitted)
