@@ -178,10 +178,10 @@ def outlook_sentences(result: FitResult) -> list[str]:
     """State what further checks should bring, once that is known, and when to stop."""
     if (ahead := outlook(result)) is None:
         return []
-    found = f"about {ahead.wrong:.0f}" if ahead.wrong >= 1 else "next to none"
+    found = f"about {ahead.wrong:.0f}" if ahead.wrong >= 1.5 else "next to no"
     return [
-        f"Another {ahead.n_rows} checks should find {found} of them, and narrow the intervals by "
-        f"{ahead.narrowing:.0%}.",
+        f"Another {ahead.n_rows} checks should find {found} wrong labels, and narrow the "
+        f"intervals by {ahead.narrowing:.0%}.",
         *([] if ahead.pays else ["So this is a good place to stop checking."]),
     ]
 

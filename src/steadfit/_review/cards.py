@@ -14,7 +14,6 @@ from steadfit._pipeline.result import FitResult
 from steadfit._report.inert import inert
 from steadfit._report.resemblance import Resemblance
 from steadfit._report.suspects import ranked
-from steadfit._report.words import is_measured
 from steadfit._review.answers import Answers
 from steadfit._review.figures import Json
 from steadfit._review.questions import Question
@@ -89,10 +88,12 @@ class Cards:
         if result.summary.config.mode == "blend":  # A network has held out only some rows.
             chances = rows.held.probabilities[int((given[:row] >= 0).sum())]
             likeliest = chances.argsort(descending=True)[: _LIKELIEST + 1].tolist()
-        others = dict.fromkeys([int(rows.suggested[row]), *likeliest])
-        names = [result.predictor.goal.classes[each] for each in others if each != given[row]]
-        card |= {"similar": [self._row(each, result) for each in similar]}
-        return card | _suspicion(row, result) | {"likeliest": names[:_LIKELIEST]}
+        card |= _suggestion(row, result) | {"similar": [self._row(n, result) for n in similar]}
+        # The answers for similar rows come early, as the model may never predict their classes.
+        names = [card["suggested"], *(each["answer"] for each in card["similar"])]
+        names += [result.predictor.goal.classes[each] for each in likeliest]
+        others = [name for name in dict.fromkeys(names) if name not in (None, card["given"])]
+        return card | {"likeliest": others[:_LIKELIEST]}
 
     def listing(self, wanted: Filter, result: FitResult, hidden: list[int]) -> Json:
         """A page of rows, and the commonest mix-ups among all of their kind and class."""
@@ -118,7 +119,7 @@ class Cards:
             order = self.resemblance.nearest(wanted.like, order)
         start = min(wanted.start, max(len(order) - 1, 0) // PAGE * PAGE)
         listed = [
-            self._row(row, result) | (_suspicion(row, result) if wanted.show == "open" else {})
+            self._row(row, result) | (_suggestion(row, result) if wanted.show == "open" else {})
             for row in order[start : start + PAGE].tolist()
         ]
         return {"rows": listed, "total": len(order), "start": start, "page": PAGE} | mix_ups
@@ -158,10 +159,8 @@ class Cards:
         }
 
 
-def _suspicion(row: int, result: FitResult) -> Json:
-    rows = result.require_rows()
-    chance = float(rows.p_wrong[row]) if is_measured(result) else None
-    return {"suggested": result.predictor.goal.classes[rows.suggested[row]], "chance": chance}
+def _suggestion(row: int, result: FitResult) -> Json:
+    return {"suggested": result.predictor.goal.classes[result.require_rows().suggested[row]]}
 
 
 def _mix_ups(given: np.ndarray, other: np.ndarray, classes: list[str]) -> Json:

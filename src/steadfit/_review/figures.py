@@ -6,6 +6,7 @@ from steadfit._pipeline.figures import Figure
 from steadfit._pipeline.result import FitResult
 from steadfit._pipeline.update import Update
 from steadfit._report import words
+from steadfit._report.comparison import earlier_score
 from steadfit._report.outlook import outlook, wrong_labels_left
 from steadfit._review.answers import Answers
 from steadfit.noise.internal import LEAST_SAMPLE, Draw, Labels
@@ -38,12 +39,11 @@ def tally(labels: Labels, answers: Answers) -> Json:
 
 def figures(update: Update) -> Json:
     """The score, the noise and the outlook, each None while it is not measured."""
-    result, noise = update.result, update.result.noise
-    goal, headline = result.predictor.goal, result.performance.assessments[0]
+    result, noise, goal = update.result, update.result.noise, update.result.predictor.goal
     found: Json = {
         "title": words.title(goal),
-        "checked": result.summary.n_checked - result.summary.n_trusted,
-        "reported": _shown(headline.score, goal, words.LABELS[headline.labels]),
+        "checked": _n_checked(result),
+        "reported": _headline(result),
         "score": _shown(update.score, goal, words.LABELS["checked"]),
         "noise": None,
         "left": None,
@@ -57,9 +57,25 @@ def figures(update: Update) -> Json:
     return found
 
 
-def reported(result: FitResult) -> Json:
-    """The same for a fit as it stands, with no later check."""
-    return figures(Update(result, None))
+def before_and_after(earlier: FitResult, later: FitResult) -> Json:
+    """Each model's own headline, and the earlier one's score by the later one's measure."""
+    goal = later.predictor.goal
+    return {
+        "title": words.title(goal),
+        "checked": _n_checked(later),
+        "reported": _headline(earlier),
+        "before": _shown(earlier_score(earlier, later), goal, words.LABELS["checked"]),
+        "after": _headline(later),
+    }
+
+
+def _n_checked(result: FitResult) -> int:
+    return result.summary.n_checked - result.summary.n_trusted
+
+
+def _headline(result: FitResult) -> Json | None:
+    headline = result.performance.assessments[0]
+    return _shown(headline.score, result.predictor.goal, words.LABELS[headline.labels])
 
 
 def _shown(figure: Figure | None, goal: Goal | None, basis: str) -> Json | None:

@@ -10,11 +10,11 @@ from typing import Literal
 from steadfit._errors import InputError, suggest
 from steadfit._notes import collecting_notes
 from steadfit._pipeline.result import FitResult
-from steadfit._pipeline.update import Checking
+from steadfit._pipeline.update import Checking, Update
 from steadfit._progress import following_progress
 from steadfit._review.answers import Answers, class_name
 from steadfit._review.cards import Cards, Filter
-from steadfit._review.figures import Json, figures, reported, tally
+from steadfit._review.figures import Json, before_and_after, figures, tally
 from steadfit._review.questions import Questions
 from steadfit._review.source import Source
 from steadfit._storage.contents import REPORT_FILE
@@ -223,12 +223,11 @@ class Review:
             with self._lock:
                 self._lock.wait_for(lambda: is_due(1))
                 self._lock.wait_for(lambda: is_due(_FEW_ANSWERS), _PAUSE)
-                fit = self.is_fitting
             self._stop_if_closed()
+            if self.is_fitting:
+                self._fit_again()
             with self._telling("The figures and the ranking are behind; the answers are saved."):
                 self.rank()
-            if fit:
-                self._fit_again()
 
     @contextmanager
     def _telling(self, consequence: str) -> Iterator[None]:
@@ -248,21 +247,22 @@ class Review:
             with self._changing():
                 self._fitting = {"status": "running", "stage": stage, "done": done, "total": total}
 
-        before = self._figures
         try:
             with following_progress(show):
                 result, folder = self._refit()
             page = folder / REPORT_FILE
             report = page.read_bytes() if page.exists() else b""
             outcome = {"status": "done", "folder": str(folder), "hasReport": bool(report)}
-            outcome |= {"before": before, "after": reported(result)}
+            with collecting_notes():
+                outcome |= before_and_after(self._checking.result, result)
         except Exception as error:
             with self._changing():
                 self._fitting = {"status": "failed", "error": _cause(error)}
             return
         with self._changing():  # Further checks go by the new model.
-            self._checking, self._result, self._figures = Checking(result), result, reported(result)
-            self._fitting, self.report, self._unranked = outcome, report, _FEW_ANSWERS
+            self._checking, self._result = Checking(result), result
+            self._figures = figures(Update(result, None))
+            self._fitting, self.report = outcome, report
             self._history = [each | {"score": None} for each in self._history]
 
 

@@ -2,7 +2,7 @@
 
 import { byId, fill, make, name, whenChanged } from "./dom.js";
 import { showSimilar } from "./list.js";
-import { chance, inBrief, inFull, labels, title } from "./rows.js";
+import { inBrief, inFull, labels, title } from "./rows.js";
 import { classSearch } from "./search.js";
 import { act, state } from "./session.js";
 
@@ -33,7 +33,7 @@ byId("skip").onclick = skip;
 
 function reason(question) {
   if (question.random) return [make("b.tag", "Random"), " It measures, so it has no hints."];
-  return [make("b.tag.suspect", "Suspect"), " ", chance(question)];
+  return [make("b.tag.suspect", "Suspect"), " It is next in the model’s ranking."];
 }
 
 function choiceButtons(question) {

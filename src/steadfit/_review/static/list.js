@@ -2,7 +2,7 @@
 // It is read again only after the user has acted, so that no row moves away under their hand.
 
 import { byId, count, counted, fill, make, name } from "./dom.js";
-import { chance, inBrief, labels, title } from "./rows.js";
+import { inBrief, labels, title } from "./rows.js";
 import { classSearch } from "./search.js";
 import { act, read, state } from "./session.js";
 
@@ -97,8 +97,11 @@ function drawRows() {
         onfocus: () => mark(at),
         onchange: () => mark(at),
       });
-      const note = row.random ? "drawn at random" : chance(row);
-      const about = make("p.labels", labels(row), make("small", title(row), note && ` · ${note}`));
+      const about = make(
+        "p.labels",
+        labels(row),
+        make("small", title(row), row.random && " · drawn at random"),
+      );
       return make("li", make("label", box, inBrief(row), about));
     }),
   );
@@ -174,6 +177,9 @@ const search = classSearch(byId("list-search"), "Type a class to give them", rel
 
 byId("show").onchange = (event) =>
   filter({ show: event.target.value, mixUp: null, like: null }, { refocus: false });
+document.querySelector(".filters").onkeydown = (event) => {
+  if (event.key === "Escape") focus();
+};
 byId("select-all").onchange = (event) => selectAll(event.target.checked);
 byId("keep-all").onclick = keep;
 byId("take-all").onclick = take;

@@ -35,21 +35,23 @@ function failed({ error }) {
   ];
 }
 
-function done({ before, after, folder }, isBehind) {
+function done({ title, checked, reported, before, after, folder }, isBehind) {
   return [
-    make("h2", `${after.title}, before and after ${counted(after.checked, "check")}`),
+    make("h2", `${title} after ${counted(checked, "check")}`),
     make(
       "div.tiles",
-      figureTile("div", "Earlier model, as it was reported", before.reported),
-      before.score && figureTile("div", "Earlier model, by your checks", before.score),
-      figureTile("div.main", "New model", after.reported),
+      figureTile("div", "Earlier model, by its own report", reported),
+      before && figureTile("div", "Earlier model, measured like the new", before),
+      figureTile("div.main", "New model", after),
     ),
     make(
       "p",
       "The new model is in ",
       make("code", name(folder)),
       ", and the earlier one is kept. ",
-      "Compare only figures that rest on the same labels. ",
+      before
+        ? "Compare the last two figures, which share their rows and their method. "
+        : "These two figures compare only if they rest on the same labels. ",
       "A difference that is small beside the intervals may be chance.",
     ),
     isBehind &&

@@ -47,17 +47,10 @@ export const title = (row) => [
 /** The given label, and then what a check or else the model makes of it. */
 export function labels(row) {
   const given = name(row.given);
-  if (row.answer === row.given) return [make("b", given), make("small", "checked, right")];
+  if (row.answer === row.given) return [make("b", given), make("span.faint", " checked")];
   if (row.answer !== null) {
-    return [make("s", given), " ", make("b", name(row.answer)), make("small", "corrected")];
+    return [make("s", given), " ", make("b", name(row.answer))];
   }
   const doubted = row.suggested !== undefined && row.suggested !== row.given;
-  return [make("b", given), doubted && make("span.suggestion", " → ", name(row.suggested), "?")];
-}
-
-/** Empty until the noise is measured, as the ranking gives no chances before. */
-export function chance(row) {
-  if (typeof row.chance !== "number") return "";
-  const percent = Math.round(100 * row.chance);
-  return `${percent > 99 ? "over 99" : percent < 1 ? "under 1" : percent}% likely wrong`;
+  return [make("b", given), doubted && make("span.suggestion", " →\u00a0", name(row.suggested))];
 }

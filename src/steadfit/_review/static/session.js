@@ -56,7 +56,9 @@ function take(news) {
 }
 
 function say(text) {
-  for (const line of document.querySelectorAll(".status")) fill(line, text);
+  for (const line of document.querySelectorAll(".status")) {
+    fill(line, !line.closest("[hidden]") && text);
+  }
 }
 
 /** Read something. Gives null if that failed, and the page then says why. */
