@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 ROOT = Path(__file__).parents[1]
-FIT_AND_PREDICT = """
+MAIN_JOB = """
 import sys
 
 for extra in "accelerate huggingface_hub lightning sentence_transformers transformers".split():
@@ -21,6 +21,16 @@ import steadfit.cli
 assert steadfit.__file__.startswith(sys.argv[1]), steadfit.__file__
 assert steadfit.cli.main("fit data.csv --target label --effort quick".split()) == 0
 assert steadfit.cli.main("predict model data.csv --out predictions.csv".split()) == 0
+
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+from steadfit._review.server import serving
+from steadfit.cli._reviewed import open_review
+
+with serving(open_review(Path("model"), Path("data.csv"), Path("checks.csv"))) as links:
+    for path in ["", "state", "static/report.css", *("static/" + name for name in sys.argv[2:])]:
+        assert build_opener(ProxyHandler({})).open(links.page + path).read(), path
 """
 
 
@@ -29,7 +39,7 @@ def run(*command, **options):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_installed_wheel_fits_predicts_and_reports(tmp_path):
+def test_the_installed_wheel_fits_predicts_reports_and_reviews(tmp_path):
     site = tmp_path / "site"
     offline = ["--no-build-isolation"] if find_spec("hatchling") else []
     run("-m", "pip", "wheel", "--no-deps", *offline, "--wheel-dir", tmp_path, ROOT)
@@ -41,7 +51,9 @@ def test_the_installed_wheel_fits_predicts_and_reports(tmp_path):
     labels = np.arange(16 * 12) % 16  # Enough classes for the report to need matplotlib.
     sizes = labels + np.random.default_rng(0).normal(0, 0.2, len(labels))
     pd.DataFrame({"size": sizes, "label": labels}).to_csv(tmp_path / "data.csv", index=False)
-    run("-c", FIT_AND_PREDICT, site, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
+    page_files = os.listdir(ROOT / "src/steadfit/_review/static")
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    run("-c", MAIN_JOB, site, *page_files, cwd=tmp_path, env=environment)
 
     page = (tmp_path / "model/report.html").read_text(encoding="utf-8")
     assert "Balanced accuracy" in page

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import shutil
 import subprocess
 from base64 import b64encode
 from dataclasses import replace
@@ -32,6 +31,7 @@ from steadfit._report.alternatives import compare_objectives
 from steadfit._report.page import render
 from steadfit.noise.internal import Labels, NoiseFit
 from steadfit.objectives.internal import UnsavedFunction
+from tests.browser import find_chromium
 
 SCRIPT = "<script>document.title='ran'</script>"
 AWKWARD = [SCRIPT, "$5_$10", "日本語のクラス", "🙂", '"><img src=x>', "{{ 7 * 7 }}", "w" * 300]
@@ -290,9 +290,7 @@ onload = () => document.body.textContent = JSON.stringify([...document.querySele
 
 
 def test_in_chromium_nothing_runs_loads_or_overflows(pages, tmp_path):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
+    chromium = find_chromium()
     # Were the escaping ever to fail, the page's policy would still stop the script.
     pages = pages | {"unescaped": pages["binary"].replace("<main>", f"<main>{SCRIPT}")}
     frames = "".join(

@@ -81,7 +81,7 @@ class Questions:
         by_row = self._answers.by_row
         settled = {each.row: each for each in self._waiting if each.row in labels}
         rounds = [each.round for each in by_row.values()] + [each.round for each in self._waiting]
-        number, changes = max(rounds, default=0) + 1, {}
+        number, changes = max(rounds, default=0) + 2, {}  # So the kinds of question keep turns.
         for row, label in labels.items():
             if (earlier := by_row.get(row)) and earlier.label is not None:
                 changes[row] = earlier._replace(label=label)

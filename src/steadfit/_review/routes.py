@@ -59,7 +59,9 @@ def content_routes(review: Review) -> Blueprint:
     def corrected() -> Response:
         stem = "".join(filter(str.isprintable, review.source.path.resolve().stem))
         content, name = BytesIO(review.corrected()), f"{stem}-corrected.csv"
-        return send_file(content, "text/csv", as_attachment=True, download_name=name)
+        response = send_file(content, "text/csv", as_attachment=True, download_name=name)
+        del response.headers["Cache-Control"]  # The server's own is stricter.
+        return response
 
     return routes
 
