@@ -45,6 +45,7 @@ def figures(update: Update) -> Json:
         "checked": _n_checked(result),
         "reported": _headline(result),
         "score": _shown(update.score, goal, words.LABELS["checked"]),
+        "isLive": result.summary.config.mode == "blend",
         "noise": None,
         "left": None,
         "advice": " ".join(words.outlook_sentences(result)),

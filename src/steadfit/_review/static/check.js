@@ -2,7 +2,7 @@
 
 import { byId, fill, make, name, whenChanged } from "./dom.js";
 import { showSimilar } from "./list.js";
-import { inBrief, inFull, labels, title } from "./rows.js";
+import { inBrief, inFull, isImageAlone, labels, title } from "./rows.js";
 import { classSearch } from "./search.js";
 import { act, state } from "./session.js";
 
@@ -69,7 +69,7 @@ function similarRows(question, canCompare) {
   return [
     make("div.heading", make("h3", "Similar rows, and their labels"), together),
     make(
-      "ul.rows",
+      isImageAlone(question) ? "ul.rows.gallery" : "ul.rows",
       question.similar.map((row) => make("li", inBrief(row), make("p.labels", labels(row)))),
     ),
   ];

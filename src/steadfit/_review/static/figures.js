@@ -51,7 +51,9 @@ const drawAll = whenChanged((tally, figures, history, file, isFitting) => {
   const missing = tally.needed - tally.random;
   const wait =
     missing > 0 ? `${counted(missing, "more random row")} will measure it` : "measuring…";
-  const unscored = noise ? "the next fit will measure it with your checks" : wait;
+  const isReportMeasured = reported?.basis.startsWith("measured");
+  const needsFit = noise || !figures.isLive;
+  const unscored = needsFit ? "new checks count only after a fit" : !isReportMeasured && wait;
   fill(
     byId("figures"),
     tile(

@@ -2,7 +2,7 @@
 // It is read again only after the user has acted, so that no row moves away under their hand.
 
 import { byId, count, counted, fill, make, name } from "./dom.js";
-import { inBrief, labels, title } from "./rows.js";
+import { inBrief, isImageAlone, labels, title } from "./rows.js";
 import { classSearch } from "./search.js";
 import { act, read, state } from "./session.js";
 
@@ -105,6 +105,7 @@ function drawRows() {
       return make("li", make("label", box, inBrief(row), about));
     }),
   );
+  byId("rows").classList.toggle("gallery", rows.some(isImageAlone));
   const extent = `${count(start + 1)} to ${count(start + rows.length)} of ${counted(total, "row")}`;
   fill(byId("extent"), total ? extent : "There is no such row.");
   byId("previous").disabled = !start;

@@ -34,9 +34,15 @@ export function inFull(row) {
   ];
 }
 
+export const isImageAlone = (row) => row.images > 0 && !row.texts.length && !row.cells.length;
+
 export function inBrief(row) {
   const texts = row.texts.map(([, text]) => make("p.text", { dir: "auto" }, value(text)));
-  return make("div.brief", images(row, "small"), make("div", texts, cells(row)));
+  return make(
+    "div.brief",
+    images(row, "small"),
+    !isImageAlone(row) && make("div", texts, cells(row)),
+  );
 }
 
 export const title = (row) => [
