@@ -146,8 +146,13 @@ def test_a_new_class_is_asked_for_in_so_many_words_and_runs_in_no_spreadsheet():
     assert read_csv(io.BytesIO(review.corrected())).equals(expected)
 
 
-def test_the_last_row_ends_the_questions_with_a_census():
+def test_checks_stop_paying_and_the_last_row_makes_a_census():
     review = opened()
+    for n_rows, enough in [(40, False), (110, True)]:
+        answer_truly(review, n_rows)
+        review.rank()
+        figures = review.state()["figures"]
+        assert figures["enough"] == ("good place to stop" in figures["advice"]) == enough
     for start in range(0, 200, 50):
         review.answer({row: TRUE[row] for row in range(start, start + 50)}, "listed")
     review.rank()
