@@ -84,7 +84,7 @@ def test_a_file_of_another_kind_with_nothing_to_go_by_is_refused(write):
 
 
 def test_a_key_that_comes_late_is_missing_from_the_first_rows(write, monkeypatch):
-    monkeypatch.setattr(limits, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(limits, "CHUNK_CHARACTERS", 1)
     pieces = stream_table(write('{"a": 1}\n' * 6 + '{"a": 2, "b": 3}\n'))
     assert {tuple(piece.frame) for piece in pieces} == {("a", "b")}
 

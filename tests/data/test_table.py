@@ -166,16 +166,34 @@ def test_options_overrule_the_guesses(write):
         ('a\tb\nfine\tx\n"open\ty\nmore\tz\n', ["fine", '"open', "more"]),
         ('a,b\n5" disk,x\nfine,y\n3" disk,z\n', ['5" disk', "fine", '3" disk']),
         ('a,b\n"one, \\"two\\"",x\nthree,y\n', ['one, "two"', "three"]),
-        ('a,b\n"Hi" he said,x\n"well, no",y\n', ["Hi he said", "well, no"]),
+        ('a,b\n"Hi" he said,x\n"well, no",y\n', ['"Hi" he said', "well, no"]),
+        ('a,b\nfine,x\n"open,y\nmore,z\n', ["fine", '"open', "more"]),
+        ('a,b\n"two\nlines",1\n"open,2\n"x",3\n', ["two\nlines", '"open', "x"]),
+        ('a,b\n"one,\ntwo",1\n"Hi" he said,2\n"3,\n4",5\n', ["one,\ntwo", '"Hi" he said', "3,\n4"]),
+        ('a,b\n"one,\n\\"two\\"",x\nthree,y\n', ['one,\n"two"', "three"]),
+        ('b,a\n"Hi" he said,"x"\n"padded" , "y" \n', ["x", "y"]),
     ],
 )
 def test_quotes_that_break_the_rules_swallow_no_rows(text, cells, write):
     assert read_table(write(text)).frame["a"].tolist() == cells
 
 
+def test_a_stray_quote_is_kept_and_named_however_late_it_comes(write):
+    plain = f"{'x' * 50_000},1\n" * 50
+    frame, notes = read_table(write(f'a,b\n{plain}"open,2\n{plain}"Hi" he said,3\n'))
+    assert (len(frame), frame.loc[52, "a"], frame.loc[103, "a"]) == (102, '"open', '"Hi" he said')
+    assert notes == ["Kept stray quotes as text in 2 row(s): row 52, 103."]
+
+
+def test_stray_quotes_in_every_line_are_refused_before_long(write, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CELL_CHARACTERS", 1000)
+    with pytest.raises(InputError, match="has a quote"):
+        read_table(write("a,b\n" + "1,2\n" * 300 + 'x","y\n' * 500))
+
+
 def test_stray_quotes_that_pair_up_are_pointed_out(write):
     notes = read_table(write('a,b\nfine,x\n"open,y\nmore,x\n5",y\n')).notes
-    assert notes == ["Row 3 spans lines. If they are rows, mend its quotes."]
+    assert notes == ["1 row(s) span lines. If those are rows, mend the quotes: row 3."]
     assert read_table(write('a,b\nfine,x\n"two\nlines",y\n')).notes == []
 
 
@@ -292,7 +310,6 @@ def test_nested_values_become_columns(write):
         (SAME["workbook"][0][:-50], "complete"),
         (zipped(a="1", b="2"), "holds 2 files"),
         ("% Iris\n\n@RELATION iris\n@attribute a numeric\n@data\n1\n", "ARFF"),
-        ('a,b\n"two\nlines",1\n"open,2\n"x",3\n4,5\n', "Row 3 has a quote"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "not a table"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
@@ -321,6 +338,21 @@ def test_a_stream_is_the_table_in_pieces_with_each_note_once(form, write, monkey
     assert [len(piece.frame) for piece in pieces] == [2, 2, 1]
     assert pd.concat(piece.frame for piece in pieces).equals(whole.frame)
     assert sorted(note for piece in pieces for note in piece.notes) == sorted(whole.notes)
+
+
+def test_a_packed_pipe_is_settled_by_its_last_row_and_leaves_no_copy(tmp_path, monkeypatch):
+    content = gzip.compress(b"x;y\n" + b"1.234;a\n" * 8 + b"0,5;b\n")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    monkeypatch.setattr(limits, "CHUNK_ROWS", 2)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    first, *rest = stream_table("-")
+    assert "comma as the decimal mark" in first.notes[-1]
+    assert (len(rest), list(tmp_path.iterdir())) == (4, [])
+
+
+def test_a_files_name_and_its_folders_do_not_mislead(write):
+    assert list(read_table(write(CLEAN, "plain.csv.gz")).frame) == list(RECORDS[0])
+    assert list(read_table(write(SAME["parquet"][0], "year=1/a.csv")).frame) == list(RECORDS[0])
 
 
 def test_a_cell_encodes_the_same_in_every_piece_and_dialect(write, monkeypatch):

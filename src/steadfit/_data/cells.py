@@ -79,12 +79,6 @@ def cell_text(value: Any) -> str:
     return str(value)
 
 
-def stripped(cells: pa.Array) -> pa.Array:
-    """Arrow strings without the spaces around them, and missing only where empty."""
-    cells = pc.utf8_trim(cells, _PADDING)
-    return pc.if_else(pc.equal(cells, _EMPTY), NULL, cells)
-
-
 def arrow_text(column: pd.Series) -> pa.Array:
     """Any column as Arrow strings."""
     if isinstance(column.dtype, pd.StringDtype):
@@ -99,7 +93,9 @@ def arrow_text(column: pd.Series) -> pa.Array:
 
 def as_text(column: pd.Series) -> pd.Series:
     """Any column as stripped text, missing only where empty."""
-    return pd.Series(pd.array(stripped(arrow_text(column)), dtype=TEXT), index=column.index)
+    cells = pc.utf8_trim(arrow_text(column), _PADDING)
+    cells = pc.if_else(pc.equal(cells, _EMPTY), NULL, cells)
+    return pd.Series(pd.array(cells, dtype=TEXT), index=column.index)
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -108,17 +104,13 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     Returns:
         For each row the position of its text, -1 if it is missing; and the texts.
     """
-    cells, places = arrow_text(column), slice(None)
-    if len(cells) > 200:  # Arrow's every call costs as much as that many cells in Python.
-        found = cells.dictionary_encode(null_encoding="encode")
-        cells, places = found.dictionary, found.indices.to_numpy()
-    texts = cells.to_pylist()
+    found = arrow_text(column).dictionary_encode(null_encoding="encode")
     kept: dict[str, int] = {}
-    codes = dict.fromkeys(texts, -1)
-    for cell in codes:
-        if (text := clean(cell or "")).lower() not in MISSING_MARKS:
-            codes[cell] = kept.setdefault(text, len(kept))
-    return np.array([codes[cell] for cell in texts], np.intp)[places], list(kept)
+    codes = [
+        -1 if text.lower() in MISSING_MARKS else kept.setdefault(text, len(kept))
+        for text in (clean(cell or "") for cell in found.dictionary.to_pylist())
+    ]
+    return np.array(codes, np.intp)[found.indices.to_numpy()], list(kept)
 
 
 def spread(values: np.ndarray, codes: np.ndarray, missing: float | str) -> np.ndarray:

@@ -1,102 +1,111 @@
-"""Proposing a text file's separator and style of quoting, and splitting it by them."""
+"""Proposing a text file's separator, and splitting its lines into cells."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec, module_from_spec
-from itertools import chain, islice
+from itertools import chain, count, tee
 from typing import Any
 
 from steadfit._data import limits
+from steadfit._data.grid import note_rows
+from steadfit._data.header import Record
 from steadfit._data.numbers import PLAIN
 from steadfit._data.options import SEPARATORS
 from steadfit._errors import InputError
-
-Record = tuple[int, list[str]]  # A row's number and its cells.
 
 # The csv module's limit on a cell is shared by all who import it, so ours is set on a new instance.
 _SPEC: Any = find_spec("_csv")
 _SPEC.loader.exec_module(csv := module_from_spec(_SPEC))
 csv.field_size_limit(limits.MAX_CELL_CHARACTERS)
+_BARE = "\t|"  # Files with these separators are often written with no quoting at all.
 
 
 def split_cells(
-    blocks: Iterator[list[str]], separator: str | None, notes: list[str]
+    lines: Iterator[str], separator: str | None, notes: list[str]
 ) -> tuple[str, Iterator[Record]]:
-    """Find the separator unless it is given, and return it with the rows of the blocks of lines."""
-    head = list(chain(*islice(filter(None, blocks), 2)))
+    """Find the separator unless it is given, and return it with the rows."""
+    head = list(limits.take(lines, 300, 2**21, len)) or [""]
     if hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0]):  # As Excel understands it.
         separator, head[0] = separator or hint[1], "\n"
-    if separator is None:
-        separator = _propose_separator(head[:300])
-        if separator != ",":
-            name = next(name for name, mark in SEPARATORS.items() if mark == separator)
-            notes.append(f"Split the cells at each {name} (--separator overrides this).")
-    quoting = _propose_quoting(head, separator, notes)
-    return separator, _records(chain(head, chain.from_iterable(blocks)), separator, quoting, notes)
+    if separator is None and (separator := _propose_separator(head)) != ",":
+        name = next(name for name, mark in SEPARATORS.items() if mark == separator)
+        notes.append(f"Split the cells at each {name} (--separator overrides this).")
+    return separator, _records(chain(head, lines), separator, _shape(head, separator)[1], notes)
 
 
-def _rows(lines: Iterable[str], separator: str, **quoting: Any) -> Iterator[list[str]]:
+def _rows(lines: Iterable[str], separator: str, **quoting: Any) -> Any:
     lines = map(str.strip, lines) if separator == " " else lines
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, **quoting)
 
 
-def _steadiness(lines: list[str], separator: str) -> float:
-    """The share of rows that have the usual number of cells, or 0 if that is one."""
+def _shape(lines: list[str], separator: str) -> tuple[float, int]:
+    """The share of rows that have the usual number of cells, 0 if that is one; and that number."""
     widths, rows = Counter({1: 0}), _rows(lines, separator)
     with suppress(csv.Error):
         widths.update(len(row) for row in rows if any(row) and row[0][:2] != "# ")
     usual = max(widths, key=lambda width: (widths[width], width))
-    return widths[usual] / widths.total() if usual > 1 else 0
+    return widths[usual] / widths.total() if usual > 1 else 0, usual
 
 
 def _propose_separator(lines: list[str]) -> str:
     """The one that gives the steadiest number of cells. Commas lose ties: numbers hold them."""
-    scores = {separator: _steadiness(lines, separator) for separator in "\t;|,"}
+    scores = {separator: _shape(lines, separator)[0] for separator in "\t;|,"}
     if any(scores.values()):
         return max(scores, key=scores.__getitem__)
     words = [word for line in lines[-20:] for word in line.split(maxsplit=50)[:50]]
     numeric = 2 * sum(bool(re.fullmatch(PLAIN, word)) for word in words) >= len(words)
-    return " " if numeric and _steadiness(lines, " ") > 0.9 else ","
-
-
-def _propose_quoting(lines: list[str], separator: str, notes: list[str]) -> dict[str, Any]:
-    """The first style whose rules the lines keep: doubled quotes, backslashes, or neither."""
-    broken = False  # Whether any cell has a line break, which only strict quotes can hold.
-    for escape in (None, "\\"):
-        unread = iter([*lines, '"\n'])  # The quote closes a cell that runs on past these lines.
-        with suppress(csv.Error):
-            for row in _rows(unread, separator, strict=True, escapechar=escape):
-                broken |= "\n" in "".join(row)
-            if separator in "\t|" and not lines[-1].endswith("\n"):
-                break  # The file ends inside that cell, so its quote was only text.
-        if next(unread, None) is None:
-            return {"strict": True, "escapechar": escape}
-    if broken and separator not in "\t|":
-        return {"strict": True}
-    notes.append("Some quotes do not enclose a whole cell, so each line was read as one row.")
-    return {"quoting": csv.QUOTE_NONE} if separator in "\t|" and '"' not in lines[0] else {}
+    return " " if numeric and _shape(lines, " ")[0] > 0.9 else ","
 
 
 def _records(
-    lines: Iterator[str], separator: str, quoting: dict[str, Any], notes: list[str]
+    lines: Iterator[str], separator: str, width: int, notes: list[str]
 ) -> Iterator[Record]:
-    """Number the rows, and let no stray quote swallow those below it in silence."""
-    number, noted = 0, False
-    try:
-        for cells in _rows(lines, separator, **quoting):
-            if "\n" in (text := "".join(cells)) and not quoting:
+    """Read each row by the rules if it keeps them, so that a stray quote swallows no others."""
+    mended, spanning, reread = list[int](), list[int](), 0
+    rows = _rows(lines := tee(lines)[0], separator, strict=True)
+    for number in count(1):
+        start, place = tee(lines)[1], rows.line_num
+        try:
+            if (cells := next(rows, None)) is None:
+                break
+            if mended and separator in _BARE and _spans_rows(cells, separator):
                 raise csv.Error
-            number += 1
-            # Two stray quotes that pair up break no rule, so this can only be pointed out.
-            if "\n" in text and not noted and (noted := text.count(separator) >= len(cells) - 1):
-                notes.append(f"Row {number} spans lines. If they are rows, mend its quotes.")
-            yield number, cells
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise limits.long_cell(number + 1) from None
-        raise InputError(
-            f"Row {number + 1} has a quote that is not closed where its cell ends. "
-            'Close it, and write a quote inside a cell as "".'
-        ) from None
+        except csv.Error:
+            # Stray quotes in every line could each send the reader to the end of the file.
+            reread += rows.line_num - place
+            hopeless = reread > number + limits.MAX_CELL_CHARACTERS
+            if hopeless or not (found := _mend(number, start, separator, width)):
+                raise InputError(
+                    f"Row {number} has a quote that is not closed where its cell ends. "
+                    'Close it, and write a quote inside a cell as "".'
+                ) from None
+            cells, lines = found
+            rows = _rows(lines, separator, strict=True)
+            mended.append(number)
+        if _spans_rows(cells, separator):
+            spanning.append(number)
+        yield number, cells
+    note_rows(notes, "Kept stray quotes as text in {:,} row(s)", mended)
+    note_rows(notes, "{:,} row(s) span lines. If those are rows, mend the quotes", spanning)
+
+
+def _spans_rows(cells: list[str], separator: str) -> bool:
+    """Two stray quotes that pair up break no rule, but enclose the separators of a whole row."""
+    return "\n" in (text := "".join(cells)) and text.count(separator) >= len(cells) - 1
+
+
+def _mend(
+    number: int, lines: Iterator[str], separator: str, width: int
+) -> tuple[list[str], Iterator[str]] | None:
+    """Read a row in the first way that gives the usual width, and return the lines after it."""
+    lines, rest = tee(lines)
+    with suppress(csv.Error):
+        cells = next(_rows(rest, separator, strict=True, escapechar="\\"))
+        if len(cells) == width and not (separator in _BARE and _spans_rows(cells, separator)):
+            return cells, rest
+    limits.check_cell(number, len(line := next(lines).rstrip("\n")))
+    as_written = [re.sub(r'^ *"([^"]*)" *$', r"\1", cell) for cell in line.split(separator)]
+    readings = as_written, next(_rows([line], separator))
+    return next(((cells, lines) for cells in readings if len(cells) == width), None)

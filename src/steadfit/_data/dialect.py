@@ -122,13 +122,11 @@ class Dialect:
         if "," not in joined and _FRACTION.search(joined):
             self.decimals[name] = "."
             return
-        texts = list(map(clean, texts))
-        some = texts[:: -(-len(texts) // _SAMPLE)]
-        unit = shared_unit(some)
-        if 2 * sum(map(is_number, without_unit(some, unit))) < len(some):
+        texts, step = list(map(clean, texts)), -(-len(texts) // _SAMPLE)
+        texts = without_unit(texts, shared_unit(texts[::step]))
+        if 2 * sum(map(is_number, some := texts[::step])) < len(some):
             return
-        texts = without_unit(texts, unit)
-        if mark := decimal_shown(without_unit(some, unit)) or decimal_shown(texts):
+        if mark := decimal_shown(some) or decimal_shown(texts):
             self.decimals[name] = mark
         elif example := next(filter(is_ambiguous, texts), None):
             self.doubts.setdefault(name, example)

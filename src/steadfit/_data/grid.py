@@ -2,26 +2,19 @@
 
 import re
 from array import array
-from collections.abc import Collection, Iterator
-from itertools import chain, dropwhile, islice
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, dropwhile
 
 import pandas as pd
 import pyarrow as pa
 
 from steadfit._data import limits
-from steadfit._data.cells import TEXT, clean, stripped
-from steadfit._data.delimited import Record
-from steadfit._data.header import Layout, find_layout
+from steadfit._data.cells import TEXT, as_text, clean
+from steadfit._data.header import Layout, Record, find_layout
 from steadfit._data.options import ReadOptions
 from steadfit._errors import InputError
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
-_ODD_ROWS = (
-    "Skipped {:,} blank row(s)",
-    "Skipped {:,} repeat(s) of the header",
-    "Skipped {:,} row(s) holding a title, a remark or a total",
-    "{:,} row(s) had too few cells, so the last ones count as missing",
-)
 
 
 def frames_from_rows(
@@ -30,19 +23,24 @@ def frames_from_rows(
     """Yield the table in pieces, indexed by row number."""
     first = options.header_row or 1
     records = (record for record in records if record[0] >= first and clean("".join(record[1])))
-    if head := list(_take(records, 200, limits.MAX_LINE_CHARACTERS // 4)):
+    if head := list(limits.take(records, 200, limits.MAX_LINE_CHARACTERS // 4, _size)):
         layout = find_layout(head, options, expected, notes)
         body = dropwhile(lambda record: record[0] < layout.start, chain(head, records))
         rows, most = _data_rows(body, layout, notes), limits.chunk_rows(len(layout.names))
         for row in rows:
-            yield _frame(_take(chain([row], rows), most, limits.CHUNK_CHARACTERS), layout.names)
+            piece = limits.take(chain([row], rows), most, limits.CHUNK_CHARACTERS, _size)
+            yield _frame(piece, layout.names)
 
 
-def _take(records: Iterator[Record], rows: int, characters: int) -> Iterator[Record]:
-    for record in islice(records, rows):
-        yield record
-        if (characters := characters - len(",".join(record[1]))) <= 0:
-            return
+def note_rows(notes: list[str], remark: str, rows: Sequence[int]) -> None:
+    """If there are such rows, say how many and name the first few."""
+    if rows:
+        some = ", ".join(map(str, rows[:5])) + " and more" * (len(rows) > 5)
+        notes.append(f"{remark.format(len(rows))}: row {some}.")
+
+
+def _size(record: Record) -> int:
+    return len(",".join(record[1]))
 
 
 def _data_rows(records: Iterator[Record], layout: Layout, notes: list[str]) -> Iterator[Record]:
@@ -51,16 +49,15 @@ def _data_rows(records: Iterator[Record], layout: Layout, notes: list[str]) -> I
     A total or a lone piece of text waits for what follows. Before more data it is data; before a
     repeated header or the end of the file it is not.
     """
-    width, usual, headers = len(layout.names), len(layout.dense), list(map(_filled, layout.headers))
+    width, usual, headers = len(layout.names), layout.filled, list(map(_filled, layout.headers))
     corners, named = {header[0] for header in headers}, max(map(len, headers), default=width)
-    blank, repeats, remarks, short = odd = [array("q") for _ in _ODD_ROWS]
+    blank, repeats, remarks, short = (array("q") for _ in range(4))
     waiting: dict[int, list[str]] = {}
     previous = layout.start - 1
     for number, cells in records:
-        set_apart, first = number > previous + 1, clean(cells[0])
-        if set_apart:
+        if set_apart := number > previous + 1:
             blank.extend(range(previous + 1, number))
-        previous = number
+        previous, first = number, clean(cells[0])
         plain = first and len(cells) == width and clean(cells[-1]) and first not in corners
         if plain and not waiting:
             yield number, cells
@@ -80,14 +77,13 @@ def _data_rows(records: Iterator[Record], layout: Layout, notes: list[str]) -> I
         ):
             waiting[number] = cells
         else:
-            for record in (*waiting.items(), (number, cells)):
-                yield record if len(record[1]) == width else _fit(*record, width, short)
+            yield from (_fit(*row, width, short) for row in (*waiting.items(), (number, cells)))
             waiting.clear()
     remarks.extend(waiting)
-    for kind, rows in zip(_ODD_ROWS, odd, strict=True):
-        if rows:
-            some = ", ".join(map(str, rows[:5])) + " and more" * (len(rows) > 5)
-            notes.append(f"{kind.format(len(rows))}: row {some}.")
+    note_rows(notes, "Skipped {:,} blank row(s)", blank)
+    note_rows(notes, "Skipped {:,} repeat(s) of the header", repeats)
+    note_rows(notes, "Skipped {:,} row(s) holding a title, a remark or a total", remarks)
+    note_rows(notes, "{:,} row(s) had too few cells, so the last ones count as missing", short)
 
 
 def _filled(cells: list[str]) -> list[str]:
@@ -115,6 +111,6 @@ def _frame(records: Iterator[Record], names: list[str]) -> pd.DataFrame:
     for number, row in records:
         numbers.append(number)
         texts += row
-    cells = pd.array(stripped(pa.array(texts, pa.large_string())), dtype=TEXT)
+    cells = as_text(pd.Series(pa.array(texts, pa.large_string()), dtype=TEXT)).array
     columns = {name: cells[k :: len(names)] for k, name in enumerate(names)}
     return pd.DataFrame(columns, index=numbers, copy=False)

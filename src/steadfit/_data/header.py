@@ -7,13 +7,14 @@ from itertools import accumulate, compress
 from typing import NamedTuple
 
 from steadfit._data.cells import MISSING_MARKS, clean, essence, tidy_name
-from steadfit._data.delimited import Record
 from steadfit._data.limits import check_columns
 from steadfit._data.numbers import GAP_WORDS, is_number, parse_number
 from steadfit._data.options import ReadOptions
 from steadfit._errors import InputError
 
+Record = tuple[int, list[str]]  # A row's number and its cells.
 Rows = list[list[str]]
+_GAPS = MISSING_MARKS | GAP_WORDS
 
 
 class Layout(NamedTuple):
@@ -22,7 +23,7 @@ class Layout(NamedTuple):
     names: list[str]
     headers: Rows  # To know these rows when they come again.
     start: int  # The number of the first row that may hold data.
-    dense: list[int]  # The columns that are filled in most rows.
+    filled: int  # How many columns are filled in most rows.
 
 
 def find_layout(
@@ -50,13 +51,13 @@ def find_layout(
             f"Skipped what is above row {numbers[top]} as a title, starting "
             f"{' '.join(filter(None, rows[0]))[:60]!r} (--header-row overrides this)."
         )
+    if not named and told is None:
+        notes.append(
+            f"Row {numbers[top]} looks like data, so the columns are called 'column 1', "
+            "'column 2' and so on (--header overrides this)."
+        )
     if not named:
-        if told is None:
-            notes.append(
-                f"Row {numbers[top]} looks like data, so the columns are called 'column 1', "
-                "'column 2' and so on (--header overrides this)."
-            )
-        return Layout(_unique([""] * max(usual, len(first)), notes), [], numbers[top], dense)
+        return Layout(_unique([""] * max(usual, len(first)), notes), [], numbers[top], len(dense))
     if end > top + 1:
         notes.append(
             f"Read rows {numbers[top]} to {numbers[end - 1]} as one header of names, groups "
@@ -71,7 +72,7 @@ def find_layout(
             )
         notes.append("The header is one name short, so the first column was taken as row names.")
         first = ["row", *first]
-    return Layout(_unique(first, notes), rows[top:end], numbers[end - 1] + 1, dense)
+    return Layout(_unique(first, notes), rows[top:end], numbers[end - 1] + 1, len(dense))
 
 
 def _holds(row: list[str], known: set[str]) -> bool:
@@ -95,33 +96,34 @@ def _first_full_row(rows: Rows, dense: list[int], known: set[str]) -> int:
 
 
 def _groups(upper: list[str], lower: list[str]) -> bool:
-    """Whether a row of several names, with gaps between them, stands over the row below."""
-    return len(upper) == len(lower) > sum(map(bool, upper)) > 1
+    """Whether a row of several names has gaps, and the row below has names there."""
+    gaps = (member and not group for group, member in zip(upper[1:], lower[1:], strict=False))
+    return len(upper) == len(lower) and sum(map(bool, upper)) > 1 and any(gaps)
 
 
-def _columns(row: list[str], below: Rows) -> list[tuple[str, list[str]]]:
-    """Each filled cell of the first 50 in a row, with the filled cells below it if it has any."""
-    return [
-        (cell, others)
-        for k, cell in enumerate(row[:50])
-        if cell.lower() not in MISSING_MARKS
-        if (others := [r[k] for r in below if k < len(r) and r[k].lower() not in MISSING_MARKS])
-    ]
+def _compare(row: list[str], below: Rows) -> Counter[str]:
+    """Count how a row's first 50 cells stand to their columns.
+
+    One is `alike` if it recurs or is a number among numbers. Other text is a `unit` above numbers,
+    a `stranger` above values that recur, and `text` above anything else.
+    """
+    kinds = Counter[str]()
+    for k, cell in enumerate(row[:50]):
+        others = [r[k] for r in below if k < len(r) and r[k].lower() not in _GAPS]
+        if others and cell.lower() not in _GAPS:
+            numeric = 2 * sum(map(is_number, others)) > len(others)
+            recur = 4 * len(set(others)) <= len(others)
+            alike = cell in others or (numeric and is_number(cell))
+            kinds["alike" if alike else "unit" if numeric else "stranger" if recur else "text"] += 1
+    return kinds
 
 
 def _looks_like_data(row: list[str], below: Rows) -> bool:
-    """Whether the row is numbers above numbers, and recurring values above recurring values."""
     numbers = [parse_number(cell, ".") for cell in row if is_number(cell)]
     if len(numbers) > 2 and numbers == [numbers[0] + step for step in range(len(numbers))]:
         return False  # Columns called 0, 1, 2 or 2021, 2022, 2023.
-    alike = 0
-    for cell, others in _columns(row, [other for other in below if other != row]):
-        numeric = 2 * sum(map(is_number, others)) > len(others)
-        if is_number(cell) if numeric else cell in others:
-            alike += 1
-        elif numeric or 4 * len(set(others)) <= len(others):
-            return False
-    return 2 * alike >= len(row[:50])
+    kinds = _compare(row, [other for other in below if other != row])
+    return not kinds["unit"] + kinds["stranger"] and 2 * kinds["alike"] >= len(row[:50])
 
 
 def _holds_more_names(upper: list[str], rows: Rows) -> bool:
@@ -129,21 +131,11 @@ def _holds_more_names(upper: list[str], rows: Rows) -> bool:
     if len(rows) < 2 or any(map(is_number, rows[0])):
         return False
     row, below = rows[0], rows[min(2, len(rows) - 1) : 42]  # A third row of names may follow.
-    pairs = [pair for pair in _columns(row, below) if pair[0].lower() not in GAP_WORDS]
-    over_numbers = sum(all(map(is_number, others)) for _, others in pairs)
-    strangers = sum(
-        cell not in others and 4 * len(set(others)) <= len(others) for cell, others in pairs
-    )
-    no_id = not row[0] and all(other[0] for other in below)
-    if _groups(upper, row) and _fills_gaps(upper, row) and (over_numbers or strangers or no_id):
+    kinds, no_id = _compare(row, below), not row[0] and all(other[0] for other in below)
+    if _groups(upper, row) and (kinds["unit"] or kinds["stranger"] or no_id):
         return True  # As in a survey, which repeats an answer's name wherever it was ticked.
-    if len(rows) < 4 or any(cell in others for cell, others in pairs):
-        return False
-    return over_numbers > (len(pairs) > over_numbers) or strangers > 2
-
-
-def _fills_gaps(row: list[str], other: list[str]) -> bool:
-    return any(b and not a for a, b in zip(row[1:], other[1:], strict=True))
+    foreign = kinds["unit"] > (kinds.total() > kinds["unit"]) or kinds["stranger"] > 2
+    return len(rows) > 3 and foreign and not kinds["alike"]
 
 
 def _joined(upper: list[str], lower: list[str], known: set[str]) -> list[str]:
@@ -152,7 +144,7 @@ def _joined(upper: list[str], lower: list[str], known: set[str]) -> list[str]:
     upper, lower = (row + [""] * (width - len(row)) for row in (upper, lower))
     groups = list(accumulate(upper, lambda before, cell: cell or before, initial=""))[1:]
     spans, repeats = Counter(compress(groups, lower)), Counter(lower)
-    complete = _fills_gaps(upper, lower) and all(
+    complete = _groups(upper, lower) and all(
         repeats[b] == 1 if b else not a for a, b in zip(upper, lower, strict=True)
     )
     names = []

@@ -1,6 +1,8 @@
 """Sizes past which input is refused, and the size of the pieces in which it is read."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
 
 from steadfit._errors import InputError
 
@@ -12,7 +14,7 @@ MAX_PIXELS = 80_000_000
 # Compressed data may always unpack to FREE_BYTES, and beyond that to MAX_RATIO times its own size.
 FREE_BYTES = 64 * 2**20
 MAX_RATIO = 200
-# What is held in memory whole: a workbook, a JSON array, a piped archive.
+# What is held in memory whole: a workbook or a JSON array.
 MAX_WHOLE_BYTES = 2**30
 MAX_SHEET_CELLS = 50_000_000
 
@@ -48,12 +50,13 @@ def check_whole(size: int) -> None:
         )
 
 
-def long_cell(row: object) -> InputError:
-    """The refusal of a cell that is too long."""
-    return InputError(
-        f"Row {row} has a cell of over {MAX_CELL_CHARACTERS:,} characters, which is the limit. "
-        "Shorten it, or look there for a quote that is never closed."
-    )
+def check_cell(row: object, length: int) -> None:
+    """Refuse a row whose longest cell is too long."""
+    if length > MAX_CELL_CHARACTERS:
+        raise InputError(
+            f"Row {row} has a cell of over {MAX_CELL_CHARACTERS:,} characters, which is the limit. "
+            "Shorten it, or look there for a quote that is never closed."
+        )
 
 
 def chunk_rows(columns: int) -> int:
@@ -61,12 +64,12 @@ def chunk_rows(columns: int) -> int:
     return min(CHUNK_ROWS, max(200, CHUNK_CELLS // max(1, columns)))
 
 
-def check_cells(row: object, cells: Iterable[object]) -> int:
-    """Refuse a row with a cell that is too long, and count its characters."""
-    lengths = [len(cell) for cell in cells if isinstance(cell, str)]
-    if max(lengths, default=0) > MAX_CELL_CHARACTERS:
-        raise long_cell(row)
-    return sum(lengths)
+def take(items: Iterator[Any], most: int, room: int, size: Callable[[Any], int]) -> Iterator[Any]:
+    """Yield the next items, until there are `most` or their sizes fill the room."""
+    for item in islice(items, most):
+        yield item
+        if (room := room - size(item)) <= 0:
+            return
 
 
 def check_sheet(height: int, width: int) -> None:

@@ -35,7 +35,7 @@ def flat_cells(name: str, value: Any) -> dict[str, Any]:
         }
     if isinstance(value, int) and abs(value) > 2**53:  # An ID, which a float would round.
         value = str(value)
-    return {name: value}
+    return {name: cell_text(value) if isinstance(value, str) else value}
 
 
 def from_arrow(cells: pa.Array | pa.ChunkedArray) -> pd.Series:

@@ -3,26 +3,25 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
-from itertools import chain, islice, pairwise
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from steadfit._data import limits
-from steadfit._data.bytes import PARQUET, WORKBOOKS, open_bytes, read_text, refusing, split_lines
+from steadfit._data.bytes import guess_encoding, read_lines, starts_with, unpack
 from steadfit._data.cells import as_text, columns_called
 from steadfit._data.delimited import split_cells
 from steadfit._data.dialect import Dialect
 from steadfit._data.grid import frames_from_rows
 from steadfit._data.images import list_images
 from steadfit._data.options import ReadOptions
-from steadfit._data.records import read_json, read_parquet, read_parts
+from steadfit._data.records import read_json, read_parquet
 from steadfit._data.workbook import read_workbook
 from steadfit._errors import InputError
 
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*["}]|\s*\[\s*\]')
+_JSON = re.compile(r'(\[\s*)?\{\s*["}]|\[\s*\]')
 _ARFF = re.compile(r"(\s*%.*\n)*+\s*@relation\s", re.IGNORECASE)
 
 
@@ -49,7 +48,8 @@ def read_table(source: Path | str, options: ReadOptions | None = None, **names: 
             names that the header should hold, such as a model's columns.
     """
     dialect, notes = Dialect(options or ReadOptions(), from_file=True), list[str]()
-    pieces = list(_pieces(Path(source), dialect, notes, **names))
+    with ExitStack() as stack:
+        pieces = list(_pieces(Path(source), unpack(Path(source), stack), dialect, notes, **names))
     frame = pd.concat(pieces)
     for name in pieces[0].select_dtypes("category"):  # Pieces may differ in their categories.
         frame[name] = frame[name].astype("category")
@@ -59,95 +59,92 @@ def read_table(source: Path | str, options: ReadOptions | None = None, **names: 
 def stream_table(
     source: Path | str, options: ReadOptions | None = None, **names: Any
 ) -> Iterator[Table]:
-    """Read a table in pieces of bounded size, giving each note once. See `read_table`.
+    """Read a table in pieces of bounded size, the first of which has the notes. See `read_table`.
 
-    A long file is read through first, so that all its pieces have the same dialect and columns.
-    A pipe cannot be, so its first two pieces speak for it.
+    The file is read through first, so that all its pieces have the same dialect and columns.
     """
-    source, notes = Path(source), list[str]()
-    dialect = Dialect(options or ReadOptions(), from_file=True)
-    pieces = _pieces(source, dialect, notes, **names)
-    head = list(islice(pieces, 2))
-    again = len(head) > 1 and str(source) != "-" and (source.is_file() or source.is_dir())
-    columns = {name: None for piece in chain(head, pieces if again else ()) for name in piece}
-    settled = replace(
-        dialect, decimals=dict(dialect.decimals), date_orders=dict(dialect.date_orders)
-    )
-    notes += settled.notes()
-    rest = islice(_pieces(source, dialect, [], **names), 2, None) if again else pieces
-    # Reading one piece ahead lets the last carry the notes on the end of the file.
-    for piece, _ in pairwise(chain(head, rest, [pd.DataFrame()])):
-        piece = piece.reindex(columns=list(columns | dict.fromkeys(piece.columns)))
-        yield Table(settled.attach(piece), notes.copy())
-        notes.clear()
+    dialect, notes = Dialect(options or ReadOptions(), from_file=True), list[str]()
+    with ExitStack() as stack:
+        read = partial(_pieces, Path(source), unpack(Path(source), stack), dialect, **names)
+        columns = list({name: None for piece in read(notes) for name in piece})
+        notes += dialect.notes()
+        for piece in read([]):
+            yield Table(dialect.attach(piece.reindex(columns=columns)), notes)
+            notes = []
 
 
 def _pieces(
     source: Path,
+    path: Path,
     dialect: Dialect,
     notes: list[str],
     verbatim: Collection[str] = (),
     loosely: bool = False,
     expected: Collection[str] = (),
 ) -> Iterator[pd.DataFrame]:
-    """Yield the rows in pieces, and let the dialect learn from each."""
-    piped, empty = str(source) == "-", True
-    read = _read_folder if not piped and source.is_dir() else _read_file
-    for frame in read(source, dialect, [*verbatim, *expected], notes):
+    """Yield the rows of a source, unpacked at `path`, and let the dialect learn from them."""
+    names: set[str] = set()
+    dialect.folder = source.absolute() if path.is_dir() else source.absolute().parent
+    if path.is_dir():
+        frames = _read_folder(path, notes)
+    elif starts_with(path, b"PAR1\x15"):
+        frames = read_parquet(path)
+    elif starts_with(path, b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        frames = read_workbook(path, dialect.options, [*verbatim, *expected], notes)
+    else:
+        frames = _read_text(source, path, dialect, [*verbatim, *expected], notes)
+    for frame in (frame for frame in frames if not frame.empty):
+        names.update(frame.columns)
+        limits.check_columns(len(names))
         if loosely:
             found = columns_called(verbatim, frame.columns).items()
             frame = frame.rename(columns={own[0]: name for name, own in found if len(own) == 1})
         for name in frame.columns.intersection(list(verbatim)):
             frame[name] = as_text(frame[name]).str.normalize("NFC")
-        if not frame.empty:
-            empty = False
-            dialect.learn(frame, verbatim)
-            yield frame
-    if empty and read is _read_folder:
-        raise InputError(
-            f"{source} is a folder with no images and no .parquet files. Name a table file, or a "
-            "folder with a subfolder of images for each class."
-        )
-    if empty:
-        name = "Standard input" if piped else source
+        dialect.learn(frame, verbatim)
+        yield frame
+    if not names:
+        name = "Standard input" if str(source) == "-" else source
         raise InputError(f"{name} has no rows of data. Give a header and one row for each example.")
 
 
-def _read_folder(
-    source: Path, dialect: Dialect, _: Collection[str], notes: list[str]
-) -> Iterator[pd.DataFrame]:
-    dialect.folder, images = source.absolute(), list_images(source, notes)
-    if images.empty:
-        yield from read_parts(source)
-    for start in range(0, len(images), limits.CHUNK_ROWS):
-        yield images.iloc[start : start + limits.CHUNK_ROWS].copy()
+def _read_folder(folder: Path, notes: list[str]) -> Iterator[pd.DataFrame]:
+    if not (images := list_images(folder, notes)).empty:
+        most = limits.CHUNK_ROWS
+        return (images.iloc[start : start + most].copy() for start in range(0, len(images), most))
+    if not any(folder.rglob("*.parquet")):
+        raise InputError(
+            f"{folder} is a folder with no images and no .parquet files. Name a table file, or a "
+            "folder with a subfolder of images for each class."
+        )
+    return read_parquet(folder)
 
 
-def _read_file(
-    source: Path, dialect: Dialect, expected: Collection[str], notes: list[str]
+def _read_text(
+    source: Path, path: Path, dialect: Dialect, expected: Collection[str], notes: list[str]
 ) -> Iterator[pd.DataFrame]:
-    """Tell the format from the content where possible, since a pipe has no name."""
-    options, dialect.folder = dialect.options, source.absolute().parent
-    with ExitStack() as stack:
-        with refusing(f"Cannot read {source}", "Check the path, and that the file is complete."):
-            stream = open_bytes(source, stack)
-        magic = stream.peek()[:5]
-        if magic == PARQUET + b"\x15":
-            yield from read_parquet(stream)
-            return
-        if magic[:4] in WORKBOOKS:
-            yield from read_workbook(stream, options, expected, notes)
-            return
-        blocks = read_text(stream, options.encoding, notes)
-        blocks = chain([top := next(blocks)], blocks)
-        named = {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in source.suffixes[-2:]}
-        if _ARFF.match(top):
-            raise InputError(
-                f"{source} is in Weka's ARFF format, which steadfit does not read. Save it as CSV, "
-                "for example with Weka's ArffViewer or with scipy.io.arff.loadarff and pandas."
-            )
-        if not options.separator and (named or _JSON.match(top)):
-            yield from read_json(blocks, source.stat().st_size if source.is_file() else 0)
-        else:
-            dialect.separator, rows = split_cells(split_lines(blocks), options.delimiter, notes)
-            yield from frames_from_rows(rows, options, expected, notes)
+    options = dialect.options
+    encoding = options.encoding or guess_encoding(path, notes)
+    named = {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in source.suffixes[-2:]}
+    try:
+        with path.open(encoding=encoding) as text:
+            top = text.read(2**16).removeprefix("\ufeff").lstrip()
+            text.seek(0)
+            if _ARFF.match(top):
+                raise InputError(
+                    f"{source} is in Weka's ARFF format, which steadfit does not read. Save it as "
+                    "CSV, for example with Weka's ArffViewer or scipy.io.arff.loadarff and pandas."
+                )
+            if options.separator or not (named or _JSON.match(top)):
+                dialect.separator, rows = split_cells(read_lines(text), options.delimiter, notes)
+                yield from frames_from_rows(rows, options, expected, notes)
+            else:
+                limits.check_whole(path.stat().st_size if top.startswith("[") else 0)
+                yield from read_json(text, array=top.startswith("["))
+    except UnicodeError as error:
+        raise InputError(
+            f"The file is not {encoding} text ({error}). Name its encoding with --encoding, "
+            "or if it is not a table of text, save it as CSV."
+        ) from None
+    except RecursionError:
+        raise InputError("The JSON is nested too deeply to be a table. Flatten it.") from None

@@ -5,6 +5,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import IO, Any
 from xml.parsers import expat
 
@@ -24,7 +25,7 @@ _ODS_TAG = re.compile(rb"<table:(?:covered-)?table(-row|-cell|)(?:\s[^>]*)?>")
 
 
 def read_workbook(
-    stream: IO[bytes], options: ReadOptions, expected: Collection[str], notes: list[str]
+    path: Path, options: ReadOptions, expected: Collection[str], notes: list[str]
 ) -> Iterator[pd.DataFrame]:
     """Yield one sheet in pieces. Cells that the workbook holds as numbers stay numbers."""
     known = set(map(essence, expected))
@@ -33,17 +34,17 @@ def read_workbook(
         rows = list(found[1].values())
         return any(essence(cell) in known for row in rows[:20] for cell in row), sum(map(len, rows))
 
-    with refusing("The workbook is damaged or has a password", "Save it again without one."):
-        sparse = zipfile.is_zipfile(stream) and _check_extent(stream)
-        stream.seek(0)
-        with CalamineWorkbook.from_filelike(stream) as book:
-            names = _sheet_names(book, options.sheet)
-            sheets = ((n, _scattered(stream, n) if sparse else _dense(book, n)) for n in names)
-            name, rows = max(sheets, key=merit, default=("", {}))
+    damaged = refusing("The workbook is damaged or has a password", "Save it again without one.")
+    with damaged, path.open("rb") as stream:
+        sparse = zipfile.is_zipfile(path) and _check_extent(path)
+        book = CalamineWorkbook.from_filelike(stream)
+        names = _sheet_names(book, options.sheet)
+        sheets = ((n, _scattered(stream, n) if sparse else _dense(book, n)) for n in names)
+        name, rows = max(sheets, key=merit, default=("", {}))
     if len(names) > 1:
         notes.append(f"Read the sheet {name!r} of {listing(names)} (--sheet overrides this).")
     for number, row in rows.items():
-        limits.check_cells(number, row)
+        limits.check_cell(number, max((len(c) for c in row if isinstance(c, str)), default=0))
     records = ((number, list(map(cell_text, row))) for number, row in rows.items())
     for frame in frames_from_rows(records, options, expected, notes):
         columns = dict(frame.items())
@@ -83,9 +84,9 @@ def _scattered(stream: IO[bytes], name: str) -> Sheet:
     return {number: [row.get(column, "") for column in used] for number, row in rows.items()}
 
 
-def _check_extent(stream: IO[bytes]) -> bool:
+def _check_extent(path: Path) -> bool:
     """Hold each sheet to the limit, and tell whether an Excel one is large and nearly empty."""
-    with zipfile.ZipFile(stream) as archive:
+    with zipfile.ZipFile(path) as archive:
         if "content.xml" in (names := archive.namelist()):
             _check_ods(archive.read("content.xml"))
         return sum(_check_xlsx(archive.read(name)) for name in names if "worksheets/" in name) > 0
