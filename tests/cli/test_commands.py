@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import recall_score
 
-from steadfit import load
+from steadfit import SteadfitWarning, load
 from steadfit._learners.effort import EFFORTS
 from tests.tables import blobs, mixed_table
 
@@ -99,6 +99,27 @@ def test_evaluate_agrees_with_scikit_learn_on_every_row(cli, shop):
     assert [each["rows"] for each in figures["classes"]] == [300, 150, 50]
     assert figures["score"]["low"] < figures["score"]["value"] == pytest.approx(recalls.min())
     assert "agreement with the labels" in cli("evaluate", shop / "model", shop / "test.csv").out
+
+
+@pytest.mark.parametrize(
+    "aim", [["--objective", "balanced_accuracy"], ["--order", "rare,middling,common"]]
+)
+def test_evaluate_counts_an_unseen_label_as_a_mistake(aim, cli, shop, tmp_path):
+    test, model = pd.read_csv(shop / "test.csv"), tmp_path / "m"
+    test.loc[:39, "label"] = "new"
+    test.to_csv(data := tmp_path / "new.csv", index=False)
+    assert cli("retune", shop / "model", *aim, "--out", model).code == 0
+    result = cli("evaluate", model, data, "--json", "--report", tmp_path / "report.html")
+    assert re.search(r"'new'.* 40 row\(s\) count as mistakes", result.err)
+    figures, fitted = json.loads(result.out), load(model)
+    with pytest.warns(SteadfitWarning, match="mistakes"):
+        assert figures["score"]["value"] == pytest.approx(fitted.score(test, test["label"]))
+    right = (named := fitted.predict(test)) == test["label"]
+    for each in figures["classes"]:
+        own = test["label"] == each["class"]
+        assert each["recall"]["value"] == pytest.approx(right[own].mean())
+        assert each["precision"]["value"] == pytest.approx(right[named == each["class"]].mean())
+    assert "on 500 rows" in cli("evaluate", model, data).out
 
 
 def test_retune_reports_each_rule_and_the_rule_survives_saving(cli, shop, tmp_path):

@@ -74,6 +74,17 @@ def test_evaluate_attacks_within_the_models_own_threat_or_another(folder, summar
     assert f"{found / 99:.1%}" in text.splitlines()[-1]
 
 
+def test_an_unseen_label_is_a_mistake_under_attack_too(folder, summary, tmp_path):
+    test = pd.read_csv(folder / "test.csv").dropna()
+    pd.concat([test, test.assign(label="maybe")]).to_csv(tmp_path / "more.csv", index=False)
+    own, more = (
+        json.loads(run("evaluate", folder / "robust", data, "--json")[1])["robust"]
+        for data in (folder / "test.csv", tmp_path / "more.csv")
+    )
+    assert more["score"]["value"] < own["score"]["value"]
+    assert more["curve"][0]["accuracy"] == pytest.approx(own["curve"][0]["accuracy"] / 2)
+
+
 def test_retune_reports_the_new_objective_under_attack(folder, summary):
     flags = ("--objective", "min_recall", "--out", folder / "retuned", "--json")
     robust = json.loads(run("retune", folder / "robust", *flags)[1])["robust"]

@@ -67,14 +67,14 @@ def test_oversized_input_is_refused_within_a_memory_cap(write):
     cases = {
         "bomb.gz": (gzip.compress(b"1,2\n" * 2**18) * 2000, "unpacks to over"),
         "bomb.zip": (saved(zip_bomb), "unpacks to over"),
-        "wide.csv": ("a," * 5_000_000 + "\n", "columns or more"),
-        "wide.jsonl": (json.dumps({"v": [0] * 30_000}), "columns or more"),
-        "keys.jsonl": ("".join(f'{{"k{k}": 1}}\n' for k in range(25_000)), "columns or more"),
+        "wide.csv": ("a," * 5_000_000 + "\n", "over 20,000 columns"),
+        "wide.jsonl": (json.dumps({"v": [0] * 30_000}), "over 20,000 columns"),
+        "keys.jsonl": ("".join(f'{{"k{k}": 1}}\n' for k in range(25_000)), "over 20,000 columns"),
         "array.json": ('[{"a": 1},', "read whole"),
         "stray.xlsx": (saved(partial(far_cell, place="AW1000000")), "accepted"),
         "line.csv": ("x" * 17_000_000, "Line 1 has over"),
-        "cell.csv": ("a,b\n1,2\n3," + "x" * 1_100_000, "Row 3 has a cell of over"),
-        "cell.jsonl": (json.dumps({"a": "x" * 1_100_000}), "Row 1 has a cell of over"),
+        "cell.csv": ("a,b\n1,2\n3," + "x" * 1_100_000, "Row 3 has over 1,000,000"),
+        "cell.jsonl": (json.dumps({"a": "x" * 1_100_000}), "Row 1 has over 1,000,000"),
         "far.xlsx": (saved(far_cell), "1,000,000 rows and 16,384 columns"),
         "far.ods": (FAR_CELL.read_bytes(), "90,009 rows and 1,001 columns"),
         "repeats.parquet": (saved(repeated_text), "unpacks to over"),
@@ -82,12 +82,12 @@ def test_oversized_input_is_refused_within_a_memory_cap(write):
     }
     warm_up = write(pd.DataFrame({"a": ["x"]}).to_parquet(), "small.parquet")
     paths = [write(content, name) for name, (content, _) in cases.items()]
-    os.truncate(warm_up.with_name("array.json"), limits.MAX_WHOLE_BYTES + 1)
+    os.truncate(warm_up.with_name("array.json"), limits.WHOLE.most + 1)
     output = subprocess.check_output([sys.executable, "-c", CAPPED, warm_up, *paths], text=True)
     for line, (_, expected) in zip(output.splitlines(), cases.values(), strict=True):
         assert expected in json.loads(line)
 
 
 def test_a_cell_just_within_the_limit_is_read(write):
-    frame = read_table(write("a,b\n1," + "x" * limits.MAX_CELL_CHARACTERS)).frame
-    assert len(frame.loc[2, "b"]) == limits.MAX_CELL_CHARACTERS
+    frame = read_table(write("a,b\n1," + "x" * limits.CELL.most)).frame
+    assert len(frame.loc[2, "b"]) == limits.CELL.most

@@ -186,7 +186,7 @@ def test_a_stray_quote_is_kept_and_named_however_late_it_comes(write):
 
 
 def test_stray_quotes_in_every_line_are_refused_before_long(write, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_CELL_CHARACTERS", 1000)
+    monkeypatch.setattr(limits, "CELL", limits.CELL._replace(most=1000))
     with pytest.raises(InputError, match="has a quote"):
         read_table(write("a,b\n" + "1,2\n" * 300 + 'x","y\n' * 500))
 
@@ -204,6 +204,8 @@ def test_stray_quotes_that_pair_up_are_pointed_out(write):
         ("shift-jis", ["はい", "いいえ"]),
         ("cp1250", ["żółty", "średni"]),
         ("cp1252", ["año", "£5"]),
+        ("cp1252", ["così", "Niccolò"]),
+        ("cp1254", ["İstanbul", "Muğla", "Eskişehir"]),
         ("utf-8", ["año", "猫"]),
     ],
 )
@@ -216,6 +218,13 @@ def test_an_encoding_is_found_however_late_it_shows(encoding, labels, write, mon
     frame, notes = read_table(write(text.encode(encoding)))
     assert frame["label"].tolist() == cells
     assert len([note for note in notes if "--encoding" in note]) == (encoding != "utf-8")
+
+
+def test_letters_that_lie_far_apart_all_count_towards_the_encoding(write, monkeypatch):
+    monkeypatch.setattr("steadfit._data.bytes._BLOCK", 1000)
+    cells = ["café", *["plain"] * 500, "mañana", "crème"]
+    source = write("\n".join(["word", *cells]).encode("cp1252"))
+    assert read_table(source).frame["word"].tolist() == cells
 
 
 def test_the_limit_on_csv_fields_is_left_as_it_was(write):
@@ -274,6 +283,26 @@ def test_a_short_row_is_kept_and_named(write):
 def test_a_row_called_total_is_data_when_more_follows(write):
     frame = read_table(write("brand,x,y\nEsso,1,a\nTotal,,b\nAral,3,c\n")).frame
     assert frame["brand"].tolist() == ["Esso", "Total", "Aral"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [("Total,4,6\n", 0), ("Total,,6\n", 0), ("Total,4,a\n", 1), ("Total,4,6\nTotal,1,1\n", 2)],
+)
+def test_a_closing_total_may_fill_its_row(rows, kept, write):
+    frame, notes = read_table(write("brand,x,z\nEsso,1,2\nAral,3,4\n" + rows))
+    assert (len(frame), len(notes)) == (2 + kept, not kept)
+
+
+def test_a_remark_beside_the_first_row_does_not_make_it_a_header(write):
+    rows = "".join(f"text {k},{'ab'[k % 2]},\n" for k in range(20))
+    assert read_table(write("text,y,\nfirst,rare,see me\n" + rows)).frame.loc[2, "y"] == "rare"
+
+
+def test_the_header_can_be_kept_to_one_row(write):
+    source = write("a,b,c\nx,y,z\n" + "p,q,r\n" * 9)
+    assert "--header keeps" in read_table(source).notes[0]
+    assert len(read_table(source, ReadOptions(header=True)).frame) == 10
 
 
 def test_workbook_numbers_ignore_the_decimal_mark(write):

@@ -17,6 +17,8 @@ from steadfit._data import limits
 from steadfit._errors import InputError, listing
 
 _BLOCK = 2**20
+# A few Western words score nearly alike in several encodings, so close calls go to the commonest.
+_ODDS: dict[str | None, float] = {"Windows-1252": 1.4}
 
 
 @contextmanager
@@ -62,7 +64,7 @@ def _unzip(path: Path, stack: ExitStack) -> Path:
         size = sum(member.file_size for member in archive.infolist())
         limits.check_unpacked(size, path.stat().st_size)
         if {"[Content_Types].xml", "content.xml"} & set(names):  # A workbook.
-            limits.check_whole(size)
+            limits.WHOLE.check(size, "The unpacked workbook")
             return path
         if len(names) != 1:
             raise InputError(
@@ -81,16 +83,24 @@ def _copy(stream: IO[bytes], stack: ExitStack, packed: IO[bytes] | None = None) 
 
 
 def guess_encoding(path: Path, notes: list[str]) -> str:
-    """Ask chardet about the first lines that are not ASCII, however far down they are."""
+    """Ask chardet about the words on lines that are not ASCII, however far down they are."""
     with path.open("rb") as file:
-        blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
-        sample = next((block for block in blocks if not block.isascii() or 0 in block[:4]), b"")
-    if 0 not in sample:  # Not UTF-16. Give each word once, since numbers and repeats mislead it.
-        lines = b" ".join(filterfalse(bytes.isascii, sample.splitlines()))
-        sample = b" ".join(dict.fromkeys(re.findall(rb"[@-~\x80-\xff]+", lines)))
-    era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(sample, encoding_era=era, max_bytes=2 * _BLOCK, prefer_superset=True)
-    if not (name := (found["encoding"] or "utf-8").replace("utf", "UTF")).startswith("UTF-8"):
+        if 0 not in (sample := file.read(_BLOCK)):  # Not UTF-16, which it must see as it is.
+            file.seek(0)
+            blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
+            lines = (line for b in blocks if not b.isascii() for line in b.splitlines(True))
+            text = b"".join(limits.take(filterfalse(bytes.isascii, lines), _BLOCK, _BLOCK, len))
+            # Numbers and repeats mislead it, so each word is given once.
+            sample = b" ".join(dict.fromkeys(re.findall(rb"[@-~\x80-\xff]+", text)))
+    ranked = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=2 * _BLOCK,
+        prefer_superset=True,
+    )
+    best = max(ranked, key=lambda guess: guess["confidence"] * _ODDS.get(guess["encoding"], 1))
+    if not (name := (best["encoding"] or "utf-8").replace("utf", "UTF")).startswith("UTF-8"):
         shown = re.search(r"\w{,20}[^\0-\x7f]\w{,20}", sample[:9999].decode(name, "ignore"))
         example = f", which gives {shown[0]!r}" if shown else ""
         notes.append(f"Read the text as {name}{example} (--encoding overrides this).")
@@ -99,11 +109,6 @@ def guess_encoding(path: Path, notes: list[str]) -> str:
 
 def read_lines(text: IO[str]) -> Iterator[str]:
     """Yield the lines, refusing a long one before all of it is in memory."""
-    most = limits.MAX_LINE_CHARACTERS
-    for number, line in enumerate(iter(lambda: text.readline(most + 2), ""), 1):
-        if len(line) > most + 1:
-            raise InputError(
-                f"Line {number} has over {most:,} characters, which is the limit. "
-                "Check that the file is a table with one example to a line."
-            )
+    for number, line in enumerate(iter(lambda: text.readline(limits.LINE.most + 2), ""), 1):
+        limits.LINE.check(len(line) - 1, f"Line {number}")
         yield line.removeprefix("\ufeff")  # Files that were joined have one mark each.

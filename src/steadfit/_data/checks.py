@@ -80,10 +80,15 @@ def with_draws(listed: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
 
 
 def as_written(cells: pd.Series, known: pd.Series) -> pd.Series:
-    """Undo a respelling, such as 007 as 7 or true as TRUE, where that is certain."""
+    """Undo a respelling, such as 007 as 7 or true as TRUE, where that is certain.
+
+    Examples:
+        >>> as_written(pd.Series(["7", "On  time"]), pd.Series(["007", "on time"])).tolist()
+        ['007', 'on time']
+    """
 
     def essence(cell: object) -> float | str:
-        number = as_number(text := str(cell).strip())
+        number = as_number(text := " ".join(str(cell).split()))
         return text.casefold() if number is None or number != number else number
 
     names = pd.Series(known.dropna().unique()).astype(object)

@@ -133,7 +133,8 @@ def _read_numbers(
         return values
     codes, written = distinct(cells)
     texts = without_unit(written, column.unit)
-    if mark is None or dialect.guesses_decimal(column.name):
+    guessed = column.name in dialect.doubts and column.name not in dialect.decimals
+    if mark is None or (dialect.from_file and guessed):
         doubtful = np.array([is_ambiguous(text) for text in texts], bool)
         commas = doubtful & np.array(["," in text for text in texts], bool)
         unsettled = doubtful if dialect.separator == ";" else commas
@@ -168,7 +169,7 @@ def _read_dates(
     codes, texts = distinct(cells)
     order = dialect.date_order(column.name, column.date_order)
     values = parse_dates(texts, order or "dmy")
-    if order is None or dialect.guesses_order(column.name):
+    if order is None or (dialect.from_file and not dialect.date_order(column.name)):
         other = values.copy()
         numeric = [k for k, text in enumerate(texts) if _DAY_AND_MONTH.match(text)]
         other[numeric] = parse_dates(

@@ -18,7 +18,7 @@ from steadfit._errors import InputError
 # The csv module's limit on a cell is shared by all who import it, so ours is set on a new instance.
 _SPEC: Any = find_spec("_csv")
 _SPEC.loader.exec_module(csv := module_from_spec(_SPEC))
-csv.field_size_limit(limits.MAX_CELL_CHARACTERS)
+csv.field_size_limit(limits.CELL.most)
 _BARE = "\t|"  # Files with these separators are often written with no quoting at all.
 
 
@@ -29,7 +29,8 @@ def split_cells(
     head = list(limits.take(lines, 300, 2**21, len)) or [""]
     if hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0]):  # As Excel understands it.
         separator, head[0] = separator or hint[1], "\n"
-    if separator is None and (separator := _propose_separator(head)) != ",":
+    guessed, separator = separator is None, separator or _propose_separator(head)
+    if guessed and separator != ",":
         name = next(name for name, mark in SEPARATORS.items() if mark == separator)
         notes.append(f"Split the cells at each {name} (--separator overrides this).")
     return separator, _records(chain(head, lines), separator, _shape(head, separator)[1], notes)
@@ -75,7 +76,7 @@ def _records(
         except csv.Error:
             # Stray quotes in every line could each send the reader to the end of the file.
             reread += rows.line_num - place
-            hopeless = reread > number + limits.MAX_CELL_CHARACTERS
+            hopeless = reread > number + limits.CELL.most
             if hopeless or not (found := _mend(number, start, separator, width)):
                 raise InputError(
                     f"Row {number} has a quote that is not closed where its cell ends. "
@@ -105,7 +106,7 @@ def _mend(
         cells = next(_rows(rest, separator, strict=True, escapechar="\\"))
         if len(cells) == width and not (separator in _BARE and _spans_rows(cells, separator)):
             return cells, rest
-    limits.check_cell(number, len(line := next(lines).rstrip("\n")))
+    limits.CELL.check(len(line := next(lines).rstrip("\n")), f"Row {number}")
     as_written = [re.sub(r'^ *"([^"]*)" *$', r"\1", cell) for cell in line.split(separator)]
     readings = as_written, next(_rows([line], separator))
     return next(((cells, lines) for cells in readings if len(cells) == width), None)

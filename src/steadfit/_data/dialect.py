@@ -69,10 +69,6 @@ class Dialect:
         """Where the file that a cell names is, whichever slashes it is written with."""
         return os.path.join(self.folder, cell.replace("\\", "/"))
 
-    def agrees(self, name: str, separator: str | None, mark: str) -> bool:
-        """Whether nothing shows that a column of numbers is written otherwise than this."""
-        return self.separator in (None, separator) and self.decimals.get(name, mark) == mark
-
     def decimal(self, name: str, trained: str | None = None) -> str | None:
         """A column's decimal mark: as told, as it shows, as in training, or as the file shows."""
         return (
@@ -95,14 +91,6 @@ class Dialect:
     def reads_points(self, mark: str | None) -> bool:
         """Whether `1.234` is surely a little over one, in a column with this decimal mark."""
         return mark == "." or (mark is None and self.separator != ";")
-
-    def guesses_decimal(self, name: str) -> bool:
-        """Whether the user should hear how this column's doubtful numbers were read."""
-        return self.from_file and name in self.doubts and name not in self.decimals
-
-    def guesses_order(self, name: str) -> bool:
-        """Whether the user should hear how this column's doubtful dates were read."""
-        return self.from_file and not self.date_order(name)
 
     def learn(self, frame: pd.DataFrame, skipped: Collection[str] = ()) -> None:
         """Take in what more rows prove about the columns that are still open."""

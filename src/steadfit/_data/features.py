@@ -132,7 +132,8 @@ class Features:
         """A frame follows training. So does a file, unless it proves to be written otherwise."""
         dialect = attached_dialect(frame)
         alike = all(
-            dialect.agrees(c.name, c.separator, "," if c.decimal_comma else ".")
+            dialect.separator in (None, c.separator)
+            and dialect.decimals.get(c.name) != ("." if c.decimal_comma else ",")
             if c.kind == "number"
             else dialect.date_orders.get(c.name, c.date_order) == c.date_order
             for c in self._of("number", "date")

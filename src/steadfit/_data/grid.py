@@ -11,6 +11,7 @@ import pyarrow as pa
 from steadfit._data import limits
 from steadfit._data.cells import TEXT, as_text, clean
 from steadfit._data.header import Layout, Record, find_layout
+from steadfit._data.numbers import is_number
 from steadfit._data.options import ReadOptions
 from steadfit._errors import InputError
 
@@ -23,7 +24,7 @@ def frames_from_rows(
     """Yield the table in pieces, indexed by row number."""
     first = options.header_row or 1
     records = (record for record in records if record[0] >= first and clean("".join(record[1])))
-    if head := list(limits.take(records, 200, limits.MAX_LINE_CHARACTERS // 4, _size)):
+    if head := list(limits.take(records, 200, limits.LINE.most // 4, _size)):
         layout = find_layout(head, options, expected, notes)
         body = dropwhile(lambda record: record[0] < layout.start, chain(head, records))
         rows, most = _data_rows(body, layout, notes), limits.chunk_rows(len(layout.names))
@@ -53,13 +54,16 @@ def _data_rows(records: Iterator[Record], layout: Layout, notes: list[str]) -> I
     corners, named = {header[0] for header in headers}, max(map(len, headers), default=width)
     blank, repeats, remarks, short = (array("q") for _ in range(4))
     waiting: dict[int, list[str]] = {}
-    previous = layout.start - 1
+    previous, totals = layout.start - 1, 0
     for number, cells in records:
         if set_apart := number > previous + 1:
             blank.extend(range(previous + 1, number))
         previous, first = number, clean(cells[0])
         plain = first and len(cells) == width and clean(cells[-1]) and first not in corners
-        if plain and not waiting:
+        if total := width > 1 and bool(_TOTAL.fullmatch(first)):
+            totals += 1  # In a full row, the word may also be a name, which would recur.
+            total = not plain or (totals == 1 and is_number(clean(cells[-1])))
+        if plain and not waiting and not total:
             yield number, cells
             continue
         filled = _filled(cells)
@@ -72,8 +76,7 @@ def _data_rows(records: Iterator[Record], layout: Layout, notes: list[str]) -> I
         elif remark and usual > 2 and len(cells) == 1:
             remarks.append(number)
         elif len(waiting) < 20 and (
-            (remark and (usual > 2 or (usual == 2 and (set_apart or waiting))))
-            or (not plain and width > 1 and _TOTAL.fullmatch(first))
+            total or (remark and (usual > 2 or (usual == 2 and (set_apart or waiting))))
         ):
             waiting[number] = cells
         else:

@@ -42,9 +42,10 @@ def find_layout(
     told = True if options.header_row else options.header
     named = _holds(first, known) or not _looks_like_data(first, below) if told is None else told
     end = top + named
-    if named and top and numbers[top - 1] == numbers[top] - 1 and _groups(rows[top - 1], first):
+    several = named and not options.header
+    if several and top and numbers[top - 1] == numbers[top] - 1 and _groups(rows[top - 1], first):
         top -= 1
-    while named and end < top + 3 and _holds_more_names(rows[end - 1], rows[end:]):
+    while several and end < top + 3 and _holds_more_names(rows[end - 1], rows[end:]):
         end += 1
     if top:
         notes.append(
@@ -61,7 +62,7 @@ def find_layout(
     if end > top + 1:
         notes.append(
             f"Read rows {numbers[top]} to {numbers[end - 1]} as one header of names, groups "
-            "or units (--header-row overrides this)."
+            "or units (--header keeps it to one row, and --header-row picks the first)."
         )
         first = _joined(rows[top], rows[top + 1], known)
     if usual > len(first) and dense and dense[-1] >= len(first):
@@ -132,7 +133,7 @@ def _holds_more_names(upper: list[str], rows: Rows) -> bool:
         return False
     row, below = rows[0], rows[min(2, len(rows) - 1) : 42]  # A third row of names may follow.
     kinds, no_id = _compare(row, below), not row[0] and all(other[0] for other in below)
-    if _groups(upper, row) and (kinds["unit"] or kinds["stranger"] or no_id):
+    if _groups(upper, row) and (kinds["unit"] or kinds["stranger"] > kinds["text"] or no_id):
         return True  # As in a survey, which repeats an answer's name wherever it was ticked.
     foreign = kinds["unit"] > (kinds.total() > kinds["unit"]) or kinds["stranger"] > 2
     return len(rows) > 3 and foreign and not kinds["alike"]

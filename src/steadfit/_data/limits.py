@@ -2,34 +2,41 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from steadfit._errors import InputError
 
-MAX_COLUMNS = 20_000
-MAX_CELL_CHARACTERS = 1_000_000
-MAX_LINE_CHARACTERS = 16_000_000
+
+class Limit(NamedTuple):
+    """The most that there may be of something, and what to do about more."""
+
+    most: int
+    unit: str
+    remedy: str
+
+    def check(self, size: int, subject: str = "The table") -> None:
+        """Refuse the subject if its size is over the limit."""
+        if size > self.most:
+            raise InputError(
+                f"{subject} has over {self.most:,} {self.unit}, which is the limit. {self.remedy}"
+            )
+
+
+COLUMNS = Limit(20_000, "columns", "Check that each example is a row, or keep fewer columns.")
+CELL = Limit(10**6, "characters in a cell", "Shorten it, or look there for an unclosed quote.")
+LINE = Limit(16 * 10**6, "characters", "Check that the file is a table with one example to a line.")
+SHEET = Limit(50 * 10**6, "cells", "Delete stray cells, or save it as CSV.")
+WHOLE = Limit(2**30, "bytes", "It is read whole, so save it as CSV, JSON Lines or Parquet.")
 MAX_PIXELS = 80_000_000
+check_columns = COLUMNS.check
 
 # Compressed data may always unpack to FREE_BYTES, and beyond that to MAX_RATIO times its own size.
 FREE_BYTES = 64 * 2**20
 MAX_RATIO = 200
-# What is held in memory whole: a workbook or a JSON array.
-MAX_WHOLE_BYTES = 2**30
-MAX_SHEET_CELLS = 50_000_000
 
 CHUNK_ROWS = 20_000
 CHUNK_CELLS = 1_000_000
 CHUNK_CHARACTERS = 32_000_000
-
-
-def check_columns(count: int) -> None:
-    """Refuse a table that is too wide."""
-    if count > MAX_COLUMNS:
-        raise InputError(
-            f"The table has {count:,} columns or more; the limit is {MAX_COLUMNS:,}. "
-            "Check that each example is a row, or keep fewer columns."
-        )
 
 
 def check_unpacked(unpacked: int, packed: int) -> None:
@@ -38,24 +45,6 @@ def check_unpacked(unpacked: int, packed: int) -> None:
         raise InputError(
             f"The file unpacks to over {FREE_BYTES >> 20} MB and over {MAX_RATIO} times its size, "
             "which is the limit. If it really is a table, unpack it or save it as CSV first."
-        )
-
-
-def check_whole(size: int) -> None:
-    """Refuse a file that cannot be read in pieces and is too large to be read at once."""
-    if size > MAX_WHOLE_BYTES:
-        raise InputError(
-            f"A file of this kind is read whole, and the limit is {MAX_WHOLE_BYTES >> 20:,} MB "
-            "unpacked. Save the table as a CSV, JSON Lines or Parquet file."
-        )
-
-
-def check_cell(row: object, length: int) -> None:
-    """Refuse a row whose longest cell is too long."""
-    if length > MAX_CELL_CHARACTERS:
-        raise InputError(
-            f"Row {row} has a cell of over {MAX_CELL_CHARACTERS:,} characters, which is the limit. "
-            "Shorten it, or look there for a quote that is never closed."
         )
 
 
@@ -70,12 +59,3 @@ def take(items: Iterator[Any], most: int, room: int, size: Callable[[Any], int])
         yield item
         if (room := room - size(item)) <= 0:
             return
-
-
-def check_sheet(height: int, width: int) -> None:
-    """Refuse a sheet whose filled cells lie too far apart."""
-    if height * width > MAX_SHEET_CELLS:
-        raise InputError(
-            f"A sheet spans {height:,} rows and {width:,} columns; the limit is "
-            f"{MAX_SHEET_CELLS:,} cells. Delete stray cells, or save it as CSV."
-        )

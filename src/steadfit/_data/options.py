@@ -18,7 +18,7 @@ class ReadOptions:
         encoding: The text encoding, such as utf-8, cp1252 or shift-jis.
         decimal: The decimal mark, which settles whether 1,234 is about one or about a thousand.
         date_order: Whether 01/02/03 is day first (dmy), month first (mdy) or year first (ymd).
-        header: Whether the file has column names. Without them, the columns are called
+        header: Whether the file has one row of column names. With none, the columns are called
             "column 1", "column 2" and so on.
         header_row: The row that holds the column names, counting from 1.
         sheet: The name or number of the sheet to read from a workbook.

@@ -30,7 +30,7 @@ def read_json(text: IO[str], array: bool) -> Iterator[pd.DataFrame]:
         row = {name: cell for item in record.items() for name, cell in flat_cells(*item).items()}
         rows.append((number, row))
         lengths = [len(cell) if isinstance(cell, str) else 0 for cell in row.values()]
-        limits.check_cell(number, max(lengths, default=0))
+        limits.CELL.check(max(lengths, default=0), f"Row {number}")
         if (size := size + sum(lengths) + 32 * len(row)) > limits.CHUNK_CHARACTERS:
             yield from _frames(rows)
             rows, size = [], 0
@@ -96,6 +96,6 @@ def _read_part(path: Path, start: int) -> Iterator[pd.DataFrame]:
 
 def _written_out(cells: pa.DictionaryArray, start: int) -> pa.Array:
     lengths = pc.utf8_length(cells.dictionary).take(cells.indices).fill_null(0).to_numpy()
-    limits.check_cell(start + lengths.argmax(), lengths.max())
+    limits.CELL.check(lengths.max(), f"Row {start + lengths.argmax()}")
     limits.check_unpacked(int(lengths.sum()) // 8, 0)
     return cells.dictionary_decode()

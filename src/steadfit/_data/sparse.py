@@ -14,7 +14,7 @@ from scipy import sparse
 from steadfit._data.columns import Column
 from steadfit._data.encoded import Encoded
 from steadfit._data.features import Features
-from steadfit._data.limits import MAX_COLUMNS
+from steadfit._data.limits import COLUMNS
 from steadfit._errors import InputError
 
 _NAME = "sparse row"
@@ -78,7 +78,7 @@ class SparseFeatures(Features):
         n_rows, width = matrix.shape
         columns, filled = np.unique(matrix.indices, return_counts=True)
         small = width <= _SMALL_WIDTH and n_rows * width <= _SMALL_CELLS
-        commonest = np.argsort(-filled, kind="stable")[:MAX_COLUMNS]
+        commonest = np.argsort(-filled, kind="stable")[: COLUMNS.most]
         often = np.sort(columns[commonest[filled[commonest] >= _OFTEN * n_rows]])
         types = [Column(f"x{at}", "number") for at in (range(width) if small else often)]
         return cls(types, width=width)

@@ -66,9 +66,9 @@ def stream_table(
     dialect, notes = Dialect(options or ReadOptions(), from_file=True), list[str]()
     with ExitStack() as stack:
         read = partial(_pieces, Path(source), unpack(Path(source), stack), dialect, **names)
-        columns = list({name: None for piece in read(notes) for name in piece})
+        columns = list({name: None for piece in read(notes=notes) for name in piece})
         notes += dialect.notes()
-        for piece in read([]):
+        for piece in read(notes=[]):
             yield Table(dialect.attach(piece.reindex(columns=columns)), notes)
             notes = []
 
@@ -139,7 +139,7 @@ def _read_text(
                 dialect.separator, rows = split_cells(read_lines(text), options.delimiter, notes)
                 yield from frames_from_rows(rows, options, expected, notes)
             else:
-                limits.check_whole(path.stat().st_size if top.startswith("[") else 0)
+                limits.WHOLE.check(path.stat().st_size if top[:1] == "[" else 0, "The JSON array")
                 yield from read_json(text, array=top.startswith("["))
     except UnicodeError as error:
         raise InputError(

@@ -44,7 +44,7 @@ def read_workbook(
     if len(names) > 1:
         notes.append(f"Read the sheet {name!r} of {listing(names)} (--sheet overrides this).")
     for number, row in rows.items():
-        limits.check_cell(number, max((len(c) for c in row if isinstance(c, str)), default=0))
+        limits.CELL.check(max((len(c) for c in row if type(c) is str), default=0), f"Row {number}")
     records = ((number, list(map(cell_text, row))) for number, row in rows.items())
     for frame in frames_from_rows(records, options, expected, notes):
         columns = dict(frame.items())
@@ -99,7 +99,7 @@ def _check_xlsx(sheet: bytes) -> bool:
         filled[cell[1]] += 1
     last = max(filled, key=lambda letters: (len(letters), letters), default=b"")
     width = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(last)))
-    limits.check_sheet(height, width)
+    limits.SHEET.check(height * width, f"A sheet of {height:,} rows and {width:,} columns")
     return height * width > max(limits.CHUNK_CELLS, 20 * filled.total())
 
 
@@ -116,4 +116,5 @@ def _check_ods(content: bytes) -> None:
         else:
             column += repeats
             if b"office:" in tag[0]:  # A value or its type.
-                limits.check_sheet(row, width := max(width, column))
+                width = max(width, column)
+                limits.SHEET.check(row * width, f"A sheet of {row:,} rows and {width:,} columns")

@@ -12,7 +12,7 @@ from torch import Tensor
 from steadfit._data.classes import MOST_CLASSES, as_column, class_indices
 from steadfit._data.encoded import describe_problems
 from steadfit._data.weights import row_weights
-from steadfit._errors import InputError, listing
+from steadfit._errors import InputError, listing, suggest
 from steadfit._network.attack import is_exact, worst_predictions
 from steadfit._network.model import NetworkModel
 from steadfit._notes import note
@@ -22,6 +22,7 @@ from steadfit._pipeline.predictor import Predictor, no_answer
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import progress_bar
 from steadfit.noise.internal import Tally, count
+from steadfit.objectives.internal import Goal
 
 # Objectives that say something of each class, and so can take no new one.
 _FOR_FIXED_CLASSES = ("cost", "quadratic_kappa", "head_tail_recall", "function")
@@ -38,14 +39,25 @@ class Evaluation(NamedTuple):
 def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Evaluation:
     """Predict the rows, and compare with those that have a label."""
     prediction = predictor.predict(frame)
-    counts = count_predictions(predictor.classes, labels, prediction.indices)
+    classes, n = _with_unseen(predictor.classes, labels, len(frame)), len(predictor.classes)
+    counts = count_predictions(classes, labels, prediction.indices)
+    if not counts[:n].any():
+        raise InputError(
+            f"The target holds only {listing(classes[n:])}, which the training labels do not. "
+            f"{suggest(classes[n], classes[:n])}"
+        )
     notes = describe_problems(prediction.problems)
+    if unseen := int(counts[n:].sum()):
+        notes.append(
+            f"The target holds {listing(classes[n:])}, which the training labels do not. Those "
+            f"{unseen:,} row(s) count as mistakes."
+        )
     if unanswered := int((~prediction.answered).sum()):
         notes.append(f"{no_answer(unanswered)} They were left out.")
     if unlabelled := labels.isna().sum():
         notes.append(f"Rows with no label were left out: {unlabelled:,}.")
-    assessment = replace(assess(predictor.goal, Tally(counts), "given"), n_rows=int(counts.sum()))
-    return Evaluation(assessment, counts.sum(1).long().tolist(), notes)
+    assessment = replace(_assess(predictor.goal, classes, counts), n_rows=int(counts.sum()))
+    return Evaluation(assessment, counts[:n].sum(1).long().tolist(), notes)
 
 
 def evaluate_threat(
@@ -70,7 +82,8 @@ def evaluate_threat(
         )
     bound = result.bind_threat(threat)
     assert bound is not None
-    indices = class_indices(as_column(labels, len(frame), "y"), predictor.classes, "The target")
+    classes = _with_unseen(predictor.classes, labels, len(frame))
+    indices = class_indices(as_column(labels, len(frame), "y"), classes, "The target")
     clean = predictor.predict(frame)
     kept = (indices >= 0) & clean.answered.numpy()
     frame, targets = frame[kept], torch.tensor(indices[kept])
@@ -88,32 +101,60 @@ def evaluate_threat(
                     model.network, predictor.decision_rule, *rows, reach.scaled(multiple)
                 )
             advance(1)
-    counts = count(targets, worst[1.0], len(predictor.classes), torch.ones(len(targets)))
-    assessment = assess(predictor.goal, Tally(counts), "given")
+    counts = count(targets, worst[1.0], len(classes), torch.ones(len(targets)))
+    assessment = _assess(predictor.goal, classes, counts)
     curve = {multiple: float((each == targets).double().mean()) for multiple, each in worst.items()}
     exact = is_exact(model.network, predictor.decision_rule)
     return Robust(bound.text, predictor.goal.name, assessment, exact), curve
 
 
 def score_predictions(predictor: Predictor, y: Any, predictions: Tensor, weights: Any) -> float:
-    """The objective, for which every row of a class that training never saw is a mistake.
+    """The objective, for which every row of a class that training never saw is a mistake."""
+    classes = _with_unseen(predictor.classes, y, len(predictions))
+    counts = count_predictions(classes, y, predictions, weights)
+    if unseen := listing(classes[len(predictor.classes) :]):
+        note(f"y holds {unseen}, which the training labels do not. Those rows are mistakes.")
+    goal, counts = _scorable(predictor.goal, classes, counts)
+    return float(goal.score(counts))
+
+
+def _with_unseen(classes: np.ndarray, y: Any, n_rows: int) -> np.ndarray:
+    """The model's classes, followed by the labels that training never saw."""
+    known = pd.Index(classes, dtype=object)
+    found = pd.Index(as_column(y, n_rows, "y").dropna().astype(object).unique(), object)
+    return np.concatenate([known, found[known.get_indexer(found) < 0][:MOST_CLASSES]])
+
+
+def _widened(goal: Goal, classes: np.ndarray) -> Goal:
+    """Add the unseen classes, as large ones so that they do not take the place of the tail."""
+    unseen = tuple(map(str, classes[len(goal.classes) :]))
+    sizes = (*goal.counts, *[np.inf] * len(unseen))
+    return replace(goal, classes=goal.classes + unseen, counts=sizes)
+
+
+def _scorable(goal: Goal, classes: np.ndarray, counts: Tensor) -> tuple[Goal, Tensor]:
+    """A goal and counts for which the rows of unseen classes are mistakes.
 
     Such a class joins the others with a recall of 0, as in scikit-learn's metrics. Where the
     objective has no place for it, its rows are shared among the classes that were not predicted.
     """
-    goal, known = predictor.goal, pd.Index(predictor.classes, dtype=object)
-    found = pd.Index(as_column(y, len(predictions), "y").dropna().astype(object).unique(), object)
-    unseen = found[known.get_indexer(found) < 0][:MOST_CLASSES]
-    counts = count_predictions(np.concatenate([known, unseen]), y, predictions, weights)
-    if unseen.empty:
-        return float(goal.score(counts))
-    note(f"y holds {listing(unseen)}, which the training labels do not. Those rows are mistakes.")
+    if (n := len(goal.classes)) == len(classes):
+        return goal, counts
     if goal.kind in _FOR_FIXED_CLASSES:
-        n = len(known)
-        shared = counts[n:, :n].sum(0) * (1 - torch.eye(n)) / (n - 1)
-        return float(goal.score(counts[:n, :n] + shared))
-    classes, sizes = (*goal.classes, *map(str, unseen)), (*goal.counts, *[0] * len(unseen))
-    return float(replace(goal, classes=classes, counts=sizes, require=()).score(counts))
+        return goal, counts[:n, :n] + counts[n:, :n].sum(0) * (1 - torch.eye(n)) / (n - 1)
+    return _widened(goal, classes), counts
+
+
+def _assess(goal: Goal, classes: np.ndarray, counts: Tensor) -> Assessment:
+    """The figures of the model's own classes. Unseen ones lower the score and the precisions."""
+    scored, shared = _scorable(goal, classes, counts)
+    found = assess(scored, Tally(shared), "given")
+    if len(shared) < len(counts):  # Rows that were shared out are no part of any class's recall.
+        plain = goal if goal.kind == "head_tail_recall" else replace(goal, objective="accuracy")
+        found = replace(assess(_widened(plain, classes), Tally(counts), "given"), score=found.score)
+    n = len(goal.classes)
+    own = found.confusion if n == len(classes) else [row[:n] for row in found.confusion[:n]]
+    return replace(found, recall=found.recall[:n], precision=found.precision[:n], confusion=own)
 
 
 def count_predictions(

@@ -72,7 +72,7 @@ def evaluate(
         figures = assessment_json(goal, result.assessment, result.counts)
         show_json(figures | robust_json(goal, robust, result.counts, curve))
         return
-    say(f"Tested on {sum(result.counts):,} rows of {data}.")
+    say(f"Tested on {result.assessment.n_rows:,} rows of {data}.")
     say()
     remarks = list(map(rule_sentence, judge_rules(result.assessment)))
     show_assessment(goal, result.assessment, result.counts, remarks, robust)
