@@ -121,6 +121,25 @@ def test_a_floor_gets_the_margin_that_proves_it_and_the_cost_is_told(clean):
     assert "margin over the floors cost" in words.margin_sentences(model._result)[0]
 
 
+def test_no_rule_is_proved_by_giving_up_the_model():
+    features, labels = blobs([175, 175], gap=1.6)
+    true = pd.Series(labels)
+    given = true.where(true.index % 6 > 0, 1 - true)
+    checks = filled(quick().fit(features, given).to_check(50), true)
+    model = quick(require="recall[0]>=0.9").fit(features, given, checked=checks)
+    new, labels = blobs([2000, 2000], gap=1.6, seed=1)
+    assert [each.status for each in rule_verdicts(model._result)] == ["unproven"]
+    assert (model.predict(new)[labels == 1] == 1).mean() > 0.4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_precision_that_cannot_be_proved_does_not_silence_its_class(seed):
+    model = quick(noise=0, require="precision[1]>=0.7")
+    model.fit(*blobs([900, 100], gap=1.8, seed=seed))
+    new, _ = blobs([1, 2000], gap=1.8, seed=9)
+    assert (model.predict(new) == 1).mean() > 0.15
+
+
 def test_an_unproven_rule_says_how_many_more_rows_would_prove_it():
     few = quick(objective="accuracy", noise=0, require="recall[1]>=0.9")
     (verdict,) = rule_verdicts(few.fit(*blobs([200, 30], gap=2))._result)
