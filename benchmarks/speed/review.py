@@ -40,7 +40,7 @@ def main(run: Run) -> list[Record]:
         "ranking": "new ranking",
     }
     print_table(
-        f"Seconds in a review of {n_rows:,} rows, over {n_answers} answers (goals: 0.1 and 2)",
+        f"Seconds in a review of {n_rows:,} rows, over {n_answers} answers",
         ["data", "classes", *columns.values()],
         ([r["part"], CLASSES[r["part"]], *(f"{r[name]:.3f}" for name in columns)] for r in records),
     )

@@ -61,8 +61,8 @@ class Checking:
             p_wrong=rows.p_wrong.masked_scatter(self.labelled, p_wrong),
             suggested=rows.suggested.masked_scatter(self.labelled, suggested),
         )
-        counts = {"n_checked": int(own.is_checked.sum()), "n_corrected": int(own.is_wrong.sum())}
-        summary = replace(self.result.summary, **counts)
+        n_checked, n_corrected = int(own.is_checked.sum()), int(own.is_wrong.sum())
+        summary = replace(self.result.summary, n_checked=n_checked, n_corrected=n_corrected)
         result = replace(self.result, noise=noise, rows=rows, summary=summary)
         if sample is None or self.held is None or own.checked.max() >= own.n_classes:
             return Update(result, None)

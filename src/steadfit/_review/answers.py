@@ -92,7 +92,7 @@ class Answers:
 
     def save(self, changes: Mapping[int, Answer | None]) -> None:
         """Write some answers, or with None remove them. If that fails, nothing has changed."""
-        by_row = {row: new for row, new in (self.by_row | changes).items() if new is not None}
+        by_row = {row: new for row, new in {**self.by_row, **changes}.items() if new is not None}
         lines = {row: line for row, line in self._lines.items() if row in by_row}
         lines |= {row: self._line(row, new) for row, new in changes.items() if new is not None}
         try:

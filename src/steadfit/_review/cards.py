@@ -88,9 +88,10 @@ class Cards:
         if result.summary.config.mode == "blend":  # A network has held out only some rows.
             chances = rows.held.probabilities[int((given[:row] >= 0).sum())]
             likeliest = chances.argsort(descending=True)[: _LIKELIEST + 1].tolist()
-        card |= _suggestion(row, result) | {"similar": [self._row(n, result) for n in similar]}
+        neighbours = [self._row(each, result) for each in similar]
+        card |= _suggestion(row, result) | {"similar": neighbours}
         # The answers for similar rows come early, as the model may never predict their classes.
-        names = [card["suggested"], *(each["answer"] for each in card["similar"])]
+        names = [card["suggested"], *(each["answer"] for each in neighbours)]
         names += [result.predictor.goal.classes[each] for each in likeliest]
         others = [name for name in dict.fromkeys(names) if name not in (None, card["given"])]
         return card | {"likeliest": others[:_LIKELIEST]}
@@ -139,7 +140,7 @@ class Cards:
 
     def _row(self, row: int, result: FitResult, *, whole: bool = False) -> Json:
         source, answer = self._source, self._answers.by_row.get(row)
-        texts, cells = [], []
+        texts, cells = list[tuple[str, str]](), list[tuple[str, str]]()
         for name, column in list(self._columns.items())[: None if whole else _BRIEF_COLUMNS]:
             text = cell_text(column[row])
             text = text if whole and len(text) > _LONGEST_NUMBER else short_text(text)

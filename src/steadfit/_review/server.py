@@ -75,7 +75,8 @@ def serving(review: Review, port: int = 0) -> Iterator[Links]:
         thread = threading.Thread(target=server.run, daemon=True)
         thread.start()
         try:
-            yield Links(*(f"http://{_ADDRESS}:{port}/{key}/" for key in (secret, ticket)), port)
+            page, once = (f"http://{_ADDRESS}:{port}/{key}/" for key in (secret, ticket))
+            yield Links(page, once, port)
         finally:
             server.task_dispatcher.shutdown()
             server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
