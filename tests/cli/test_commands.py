@@ -110,7 +110,7 @@ def test_evaluate_counts_an_unseen_label_as_a_mistake(aim, cli, shop, tmp_path):
     test.to_csv(data := tmp_path / "new.csv", index=False)
     assert cli("retune", shop / "model", *aim, "--out", model).code == 0
     result = cli("evaluate", model, data, "--json", "--report", tmp_path / "report.html")
-    assert re.search(r"'new'.* 40 row\(s\) count as mistakes", result.err)
+    assert re.search(r"'new'.* 40 row\(s\) count as mistakes.* mistyped. Choose from", result.err)
     figures, fitted = json.loads(result.out), load(model)
     with pytest.warns(SteadfitWarning, match="mistakes"):
         assert figures["score"]["value"] == pytest.approx(fitted.score(test, test["label"]))

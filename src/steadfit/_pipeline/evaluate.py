@@ -50,7 +50,8 @@ def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Ev
     if unseen := int(counts[n:].sum()):
         notes.append(
             f"The target holds {listing(classes[n:])}, which the training labels do not. Those "
-            f"{unseen:,} row(s) count as mistakes."
+            f"{unseen:,} row(s) count as mistakes, and even one can lower a mean over the classes "
+            f"a lot. Correct any that are mistyped. {suggest(classes[n], classes[:n])}"
         )
     if unanswered := int((~prediction.answered).sum()):
         notes.append(f"{no_answer(unanswered)} They were left out.")
