@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import recall_score
 
 
 class Problem(NamedTuple):
@@ -19,3 +20,8 @@ class Problem(NamedTuple):
     test_labels: np.ndarray
     encoder: str | None = None
     test_given: np.ndarray | None = None
+
+    def score(self, predictions: np.ndarray) -> float:
+        """The balanced accuracy on the test rows, in percent."""
+        present = np.unique(self.test_labels)
+        return 100 * recall_score(self.test_labels, predictions, labels=present, average="macro")

@@ -95,6 +95,17 @@ def test_the_objective_and_a_rule_are_measured_with_guesses_that_miss_every_mist
         assert (high - low)[:, 0].mean() < 6 * value[:, 0].std()
 
 
+def test_the_interval_allows_for_classes_that_the_sample_can_miss_altogether():
+    true = torch.arange(4).repeat_interleave(torch.tensor([6, 8, 500, ROWS - 514]))
+    # The model is always right, but the guesses see rare classes in many other rows.
+    guesses = torch.eye(4)[true].double().lerp(torch.tensor([0.5, 0.5, 0, 0]).double(), 0.015)
+    goal, highs = bind_goal("balanced_accuracy", (), range(4), true.bincount()), []
+    for seed in range(40):
+        labels, sample = checked_at_random(true, true, guesses, 100, seed)
+        highs.append(sample.measure(labels, true).score(goal)[2].item())
+    assert np.mean(np.array(highs) > 0.99) >= 0.9
+
+
 def test_rounds_of_suspects_and_samples_give_an_unbiased_total():
     rng, totals = np.random.default_rng(0), []
     wrong = torch.arange(300) < 90  # The suspects are exactly the wrong rows.

@@ -1,23 +1,18 @@
 """Is what steadfit says true? Its intervals, rules and chances, against the truth."""
 
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-
-import pandas as pd
-import torch
 
 from benchmarks import tables
 from benchmarks.claims._problems import problems
 from benchmarks.claims._summary import print_summary
 from benchmarks.harness import Record, Run
+from benchmarks.loop import loop
 from benchmarks.problem import Problem
-from benchmarks.statements import statements
-from steadfit import SteadfitClassifier, SteadfitWarning
 
-BUDGET, ROUNDS = 200, {"real-noise": 4, "made-up": 1}
+ROUNDS = {"real-noise": 4, "made-up": 1}
 
 
 def main(run: Run) -> list[Record]:
@@ -38,17 +33,4 @@ def main(run: Run) -> list[Record]:
 
 
 def _loop(load: Callable[[], Problem], seed: int, rounds: int, effort: str) -> Record:
-    """Fit, check the rows that it asks for, and fit again."""
-    problem = load()
-    train, lists = problem.train.reset_index(drop=True), []
-    model = SteadfitClassifier(effort=effort, encoder=problem.encoder, random_state=seed)
-    with warnings.catch_warnings(action="ignore", category=SteadfitWarning):
-        model.fit(train, problem.given)
-        before = statements(model, problem, torch.tensor(model.predict_proba(problem.test)))
-        for _ in range(rounds):
-            rows = model.to_check(min(BUDGET, len(train) // 7) // rounds)
-            lists.append(rows.assign(checked=problem.true[rows.index]))
-            model.fit(train, problem.given, checked=(checks := pd.concat(lists)))
-        sampled = checks.index[checks["reason"] == "sample"].to_numpy(copy=True)
-        after = statements(model, problem, torch.tensor(model.predict_proba(problem.test)), sampled)
-    return {"before": before, "after": after}
+    return loop(load(), seed, rounds, effort)

@@ -197,7 +197,25 @@ class Measurement(NamedTuple):
             for s in (-1, 1)
         )
         ends = Estimate(centre, centre, error, fall, rise).ends()
-        return torch.stack([centre, *ends]).clamp(*goal.limits)
+        reach = torch.stack([*ends, *(centre + each for each in self._unmeasured(goal))])
+        return torch.stack([centre, reach.min(), reach.max()]).clamp(*goal.limits)
+
+    def _unmeasured(self, goal: Goal) -> list[Tensor]:
+        """How the score would move, were the rarest classes always missed or always found.
+
+        They are as many as a sample can miss altogether, so only the guesses speak for them.
+        """
+        sizes, order = self.confusion.sum(1).sort()
+        rare = order[sizes.cumsum(0) < min(_UNSEEN * self.step, 0.5)]
+        if not len(rare):
+            return []
+        found = one_hot(rare, len(sizes)).double()
+        missed = (1 - found) * (self.confusion.sum(0) + 1e-9)
+        extremes = (
+            self.confusion.index_copy(0, rare, rows * (sizes[: len(rare)] / rows.sum(1))[:, None])
+            for rows in (missed, found)
+        )
+        return [goal.score(each) - goal.score(self.confusion) for each in extremes]
 
 
 def _by_prediction(mass: Tensor, predictions: Tensor) -> Tensor:
