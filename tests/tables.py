@@ -63,3 +63,18 @@ def dataset_of(features, labels, **options):
     )
     with collecting_notes():
         return make_dataset(frame, labels, **options)
+
+
+def voted_table(n_rows=600):
+    """Features, true labels and votes. ann is best, cy takes dogs for cats, and dee guesses."""
+    rng, names = np.random.default_rng(0), np.array(["cat", "dog", "fox"], dtype=object)
+    index, true = pd.Index([f"r{row}" for row in range(n_rows)]), rng.integers(3, size=n_rows)
+    features = pd.DataFrame(rng.normal(size=(n_rows, 3)) + 2 * np.eye(3)[true], index, list("abc"))
+    known = {"ann": (0.9, true), "bo": (0.6, true), "cy": (0.7, true // 2 * 2), "dee": (0, true)}
+    votes = {
+        name: names[np.where(rng.random(n_rows) < skill, said, rng.integers(3, size=n_rows))]
+        for name, (skill, said) in known.items()
+    }
+    cast = rng.random((n_rows, 4)) < 0.7
+    cast[[0, 1, -1]] = True
+    return features, pd.Series(names[true], index), pd.DataFrame(votes, index).where(cast)

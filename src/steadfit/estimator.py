@@ -25,6 +25,7 @@ from steadfit._pipeline.inputs import n_columns, naming_of, prediction_frame, tr
 from steadfit._pipeline.predictor import Prediction, no_answer
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import showing_progress
+from steadfit._report.annotators import annotators, consensus
 from steadfit._report.suspects import label_issues, to_check
 from steadfit._storage.model import load_model, save_model, save_report
 from steadfit._threads import using_threads
@@ -68,6 +69,10 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         transition_matrix_: The estimated T[true, given], in the order of `classes_`.
         label_issues_: For each training row, in X's order and index: given, suggested, p_wrong.
             Unless the noise is measured or stated, p_wrong ranks the rows but is no chance.
+        consensus_: After a fit with votes, for each training row: its likeliest class by the votes
+            and the model, the confidence in that, and the number of votes.
+        annotators_: After such a fit, each annotator's votes, agreement with the others, estimated
+            skill, votes on rows checked at random, how many of those were right, and mix-ups.
         notes_: What the fit had to say about the data, such as the columns that it left out.
     """
 
@@ -101,7 +106,14 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, *, sample_weight: Any = None, groups: Any = None, checked: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        checked: Any = None,
+        votes: Any = None,
     ) -> Self:
         """Learn from the rows of X.
 
@@ -112,10 +124,13 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             groups: Rows of one group, such as a patient, are held out together.
             checked: The lists of `to_check`, filled in and concatenated; or a label a row, missing
                 where nobody has checked. A row with a checked label and no y is a trusted row.
+            votes: Several annotators' answers: a frame with X's index and a column an annotator,
+                blank where one gave none; or a frame with the columns row, annotator and label.
+                A row with no y is given the label with the strongest votes, so y may be None.
         """
         from steadfit._pipeline.fit import fit  # Prediction loads no training code.
 
-        if y is None:
+        if y is None and votes is None:
             raise InputError(
                 "SteadfitClassifier requires y to be passed, but the target y is None."
             )
@@ -129,7 +144,13 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         config = Config(seed=int(seed), **options)
         with torch_defaults(), using_threads(n_jobs), showing_progress(verbose):
             result = fit(
-                frame, _as_labels(y), config, weights=sample_weight, groups=groups, checked=checked
+                frame,
+                None if y is None else _as_labels(y),
+                config,
+                weights=sample_weight,
+                groups=groups,
+                checked=checked,
+                votes=votes,
             )
         _warn([*result.summary.cautions, *result.performance.warnings])
         return self._adopt(replace(result, predictor=replace(result.predictor, naming=naming)))
@@ -204,6 +225,20 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         if self._result.rows is None:
             raise AttributeError("label_issues_ needs the folder's held_out.safetensors.")
         return label_issues(self._result)
+
+    @property
+    def consensus_(self) -> pd.DataFrame:
+        return consensus(self._voted("consensus_"))
+
+    @property
+    def annotators_(self) -> pd.DataFrame:
+        return annotators(self._voted("annotators_"))
+
+    def _voted(self, wanted: str) -> FitResult:
+        check_is_fitted(self)
+        if not self._result.has_votes:
+            raise AttributeError(f"{wanted} needs a fit with votes, and its held_out.safetensors.")
+        return self._result
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

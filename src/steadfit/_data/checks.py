@@ -14,6 +14,7 @@ from steadfit.objectives.internal import as_number
 LIST_COLUMNS = ["given", "checked", "reason", "round"]
 _DRAWS = {"sample": Draw.SAMPLE, "random": Draw.SAMPLE, "suspect": Draw.SUSPECT}
 _NO_ANSWER = {"", "?", "??", "???", "-", "skip", "skipped", "unsure", "not sure", "unclear", "n/a"}
+_NO_ANSWER |= {"abstain"}
 _MOST_CHANGED = 0.1  # Of the listed labels. If more differ, the list is of other rows.
 
 
@@ -86,11 +87,6 @@ def as_written(cells: pd.Series, known: pd.Series) -> pd.Series:
         >>> as_written(pd.Series(["7", "On  time"]), pd.Series(["007", "on time"])).tolist()
         ['007', 'on time']
     """
-
-    def essence(cell: object) -> float | str:
-        number = as_number(text := " ".join(str(cell).split()))
-        return text.casefold() if number is None or number != number else number
-
     names = pd.Series(known.dropna().unique()).astype(object)
     cells = cells.astype(object)
     if not (strange := cells.notna() & ~cells.isin(names)).any():
@@ -108,11 +104,21 @@ def as_written(cells: pd.Series, known: pd.Series) -> pd.Series:
     return pd.Series(found, cells.index, dtype=object)
 
 
+def essence(cell: object) -> float | str:
+    """What all spellings of a label have in common."""
+    number = as_number(text := " ".join(str(cell).split()))
+    return text.casefold() if number is None or number != number else number
+
+
+def is_no_answer(cells: pd.Series, y: pd.Series) -> pd.Series:
+    """Mark the cells that say so in words, unless those are a class."""
+    return cells.notna() & cells.map(essence).isin(_NO_ANSWER) & ~cells.isin(y.dropna().unique())
+
+
 def _answers(cells: pd.Series, y: pd.Series) -> pd.Series:
-    """Blank what is no answer, unless it is a class."""
+    """Blank what is no answer."""
     cells = as_written(cells, y)
-    texts = cells.map(lambda cell: str(cell).strip().casefold())
-    open_rows = cells.notna() & texts.isin(_NO_ANSWER) & ~cells.isin(y.dropna().unique())
+    texts, open_rows = cells.map(essence), is_no_answer(cells, y)
     if (skipped := open_rows & (texts != "")).any():
         note(
             f"{skipped.sum():,} rows marked {listing(texts[skipped].unique())} count as unchecked."

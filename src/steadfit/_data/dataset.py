@@ -1,6 +1,6 @@
 """The rows of one fit: checked, with their columns and their classes frozen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -14,6 +14,7 @@ from steadfit._data.features import Features, fit_features, select_columns
 from steadfit._data.folds import related_rows
 from steadfit._data.sparse import SparseFeatures, is_sparse
 from steadfit._data.target import label_notes
+from steadfit._data.votes import class_votes, read_votes, with_winners
 from steadfit._data.weights import relative_weights, row_weights, weight_cautions
 from steadfit._errors import InputError, listing
 from steadfit._notes import note
@@ -50,6 +51,7 @@ def make_dataset(
     weights: Any = None,
     groups: Any = None,
     checked: Any = None,
+    votes: Any = None,
     encoder: str | None = None,
     columns: list[str] | None = None,
 ) -> Dataset:
@@ -58,7 +60,12 @@ def make_dataset(
     Features are made of `columns`, by default all. With none, the frame serves only as it is.
     """
     n_rows = len(frame)
-    y, weights = as_column(y, n_rows, "y"), row_weights(weights, n_rows)
+    y = pd.Series(None, range(n_rows), dtype=object) if y is None else as_column(y, n_rows, "y")
+    weights, lines = row_weights(weights, n_rows), None
+    if votes is not None:
+        lines = read_votes(votes, y, frame.index)
+        lines = lines[weights[lines["row"]] > 0]
+        y = with_winners(y, lines)
     y, checked, drawn, rounds = read_checks(checked, y, frame.index)
     classes = _all_classes(y[weights > 0], checked[weights > 0])
     given, true = (class_indices(each.where(weights > 0), classes, "y") for each in (y, checked))
@@ -70,6 +77,8 @@ def make_dataset(
     given, weights = given[positions], relative_weights(weights[positions])
     by_row = given, true[positions], weights, drawn[positions], rounds[positions]
     labels = Labels(len(classes), *map(torch.tensor, by_row))
+    if lines is not None:
+        labels = replace(labels, votes=class_votes(lines, classes, n_rows)[positions])
     source = frame if columns is None or len(columns) == frame.shape[1] else frame[columns]
     if is_sparse(frame):
         features: Features = SparseFeatures.fit(frame)

@@ -1,5 +1,6 @@
 """Signs that the target is not what the user thinks it is."""
 
+import re
 import unicodedata
 from collections import Counter
 from typing import Any
@@ -15,6 +16,9 @@ from steadfit._errors import listing
 
 _ROWS = 2000
 _LEAST_ROWS = 30
+_MOST_COLUMNS = 1000
+_ANNOTATOR = re.compile(r"(?i)annot|rater|worker|labell?er|coder|judge|(?<![a-z])(vote|label)")
+_COMMON = r"-?[\d.]+|[ynft]|yes|no|true|false|low|medium|high|good|bad"
 
 
 def _label_texts(labels: Any) -> pd.Series:
@@ -84,12 +88,37 @@ def label_notes(frame: pd.DataFrame, labels: Any, types: list[Column]) -> list[s
         return distinct(some[column.name])[0]
 
     leaks = [column.name for column in types if _gives_away(values(column), classes, ties)]
+    voters = [name for name in some.columns[:_MOST_COLUMNS] if name not in leaks]
+    if voters := [name for name in voters if _looks_like_votes(some[name], texts.iloc[rows])]:
+        notes.append(
+            f"{listing(voters)} may hold annotators' labels, and counts as a feature. If new rows "
+            "will not have it, pass it as votes (--votes) or leave it out (--ignore)."
+        )
     if leaks:
         notes.append(
             f"The label can be read off {'each of ' * (len(leaks) > 1)}{listing(leaks)} almost "
             "without error. If that is not known at prediction time, leave it out (--ignore)."
         )
     return notes
+
+
+def _looks_like_votes(cells: pd.Series, labels: pd.Series) -> bool:
+    """Whether a column holds the classes' names, and agrees with the labels beyond chance.
+
+    Any feature may hold numbers, or yes and no, so then its own name must say that it labels.
+    """
+    named = _ANNOTATOR.search(str(cells.name)) is not None
+    if not named and cells.dtype.kind != "O":
+        return False
+    said = _label_texts(cells).str.strip().str.removesuffix(".0").dropna()
+    labels = labels.reset_index(drop=True).str.removesuffix(".0")[said.index]
+    known = said.isin(labels.unique())
+    said, labels = said[known], labels[known]
+    if len(said) < _LEAST_ROWS or known.mean() < 0.5:
+        return False
+    chance = said.map(labels.value_counts(normalize=True)).mean()
+    is_common = said.drop_duplicates().str.fullmatch(_COMMON, case=False).all()
+    return (named or not is_common) and (said == labels).mean() - chance > 0.2 * (1 - chance)
 
 
 def _gives_away(values: np.ndarray, classes: np.ndarray, ties: np.ndarray) -> bool:

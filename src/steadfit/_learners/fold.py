@@ -58,6 +58,7 @@ class Inputs:
 class Subset:
     """Rows with a class index and a weight each. The weights average about 1.
 
+    A row whose votes are split occurs once for each label, the weightiest first.
     All folds share one `source`, and pick their `rows` of it only while they are in use.
     """
 
@@ -119,13 +120,16 @@ class Fold:
 
     @property
     def whole(self) -> Subset:
-        """The training and the validation rows together, in their own order."""
+        """The training and the validation rows together, in order, with one label each."""
         parts = dict.fromkeys([self.train, self.validation])
         rows = np.concatenate([np.arange(len(each.source))[each.rows] for each in parts])
         labels, weights = (
             torch.cat([getattr(each, of) for each in parts]) for of in ("labels", "weights")
         )
-        return Subset(self.train.source, labels, weights, rows).take(rows.argsort())
+        rows, first, places = np.unique(rows, return_index=True, return_inverse=True)
+        return Subset(
+            self.train.source, labels[first], torch.tensor(places).bincount(weights), rows
+        )
 
     @property
     def n_classes(self) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from steadfit._data.dataset import Dataset, make_dataset
+from steadfit._data.votes import without_annotators
 from steadfit._devices import current_device, using_device
 from steadfit._learners.choice import choose_learners
 from steadfit._learners.effort import EFFORTS
@@ -19,6 +20,7 @@ from steadfit._network.threat import ColumnThreat, bind_threat
 from steadfit._notes import collecting_notes, note
 from steadfit._pipeline.assess import assess_held_out
 from steadfit._pipeline.config import Config
+from steadfit._pipeline.consensus import confidence
 from steadfit._pipeline.decide import decide
 from steadfit._pipeline.excerpts import excerpts
 from steadfit._pipeline.memory import explaining_memory
@@ -37,6 +39,7 @@ def fit(
     weights: Any = None,
     groups: Any = None,
     checked: Any = None,
+    votes: Any = None,
     ids: list[str] | None = None,
     fingerprints: Tensor | None = None,
     origin: Origin | None = None,
@@ -46,6 +49,7 @@ def fit(
     with collecting_notes() as notes, using_device(config.device), explaining_memory(*frame.shape):
         # 1. Encode: check the input, and freeze the columns and the classes.
         current_device()
+        frame = without_annotators(frame, votes)
         learners, featured = choose_learners(config.learner_list, list(frame.columns))
         dataset = make_dataset(
             frame,
@@ -53,6 +57,7 @@ def fit(
             weights=weights,
             groups=groups,
             checked=checked,
+            votes=votes,
             encoder=config.encoder,
             columns=featured,
         )
@@ -88,6 +93,7 @@ def fit(
     n_checked, *others = (
         int(x.sum()) for x in (labels.is_checked, labels.is_trusted, labels.is_wrong)
     )
+    others.append(0 if labels.votes is None else len(labels.votes.rows))
     summary = Summary(config, origin, labels.counts.tolist(), n_checked, plain, cautions, *others)
     if ids is None and (images := dataset.features.image_columns) and images[0] in frame:
         ids = frame[images[0]].astype(object).fillna("").map(str).tolist()
@@ -142,6 +148,12 @@ def _row_results(
     record = spread(own.weights, 0), spread(own.drawn, 0), spread(own.rounds, 0)
     labels = Labels(own.n_classes, spread(own.given, -1), spread(own.checked, -1), *record)
     found = spread(inference.suggested, -1), spread(inference.p_wrong, math.nan)
-    return RowResults(
+    rows = RowResults(
         index, ids, labels, *found, excerpts(dataset, inference.p_wrong), held, fingerprints
     )
+    if own.votes is None:
+        return rows
+    voted = torch.tensor(dataset.positions)[own.votes.rows]
+    labels = replace(labels, votes=replace(own.votes, n_rows=len(index), rows=voted))
+    sure = spread(confidence(inference, own.given), math.nan)
+    return replace(rows, labels=labels, confidence=sure)

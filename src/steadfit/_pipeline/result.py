@@ -22,13 +22,14 @@ class Origin:
     """The file that the command line fitted: its name, its columns' roles, and how it was read."""
 
     data: str
-    target: str
+    target: str | None
     id: str | None
     ignore: tuple[str, ...]
     group: str | None
     checked: tuple[str, ...] | None
     reading: ReadOptions
     trusted: str | None = None
+    votes: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Summary:
         cautions: What may be wrong with the data, such as a class too small to judge.
         n_trusted: The rows that came with their true label and no other.
         n_corrected: The given labels that a check overturned.
+        n_votes: The annotators' answers.
     """
 
     config: Config
@@ -54,6 +56,7 @@ class Summary:
     cautions: list[str]
     n_trusted: int = 0
     n_corrected: int | None = None
+    n_votes: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +72,7 @@ class RowResults:
         excerpts: A few cells of the top suspects by position, for the report.
         held: The predictions for those rows that were held out.
         fingerprints: A number made of each row's cells, by which a list of checks finds it again.
+        confidence: With votes, the chance of the suggested class, or NaN.
     """
 
     index: pd.Index
@@ -79,6 +83,7 @@ class RowResults:
     excerpts: dict[int, Excerpt]
     held: OutOfFold
     fingerprints: Tensor | None = None
+    confidence: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +95,11 @@ class FitResult:
     performance: Performance
     summary: Summary
     rows: RowResults | None
+
+    @property
+    def has_votes(self) -> bool:
+        """Whether it was fitted with annotators' votes, and still holds them."""
+        return self.rows is not None and self.rows.labels.votes is not None
 
     def require_rows(self) -> RowResults:
         """The row-level data, or the reason why there are none."""

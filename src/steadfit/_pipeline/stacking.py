@@ -23,6 +23,7 @@ from steadfit._learners.out_of_fold import OutOfFold, independent
 from steadfit._learners.scaling import Scaling
 from steadfit._notes import note, noting_warnings
 from steadfit._pipeline.checks import learn_from_checks, with_measured_rate
+from steadfit._pipeline.consensus import with_consensus
 from steadfit._pipeline.memory import check_memory, is_out_of_memory
 from steadfit._pipeline.predictor import BlendModel
 from steadfit._progress import progress_bar
@@ -51,9 +52,12 @@ class CrossFit:
         self.folds: list[Fold] = []
         for index in range(self.fold_of.max() + 1):
             rows, own_seed = np.flatnonzero(self.fold_of != index), (seed + index) % 2**31
-            whole = Subset(self.inputs, labels.best[rows], labels.weights[rows], rows)
+            places, targets, shares = labels.take(rows).targets()
+            picked = rows[places.numpy()]
+            whole = Subset(self.inputs, targets, labels.weights[picked] * shares, picked)
             n_parts = 10 if len(rows) >= 1000 else 6
-            spare = validation_rows(whole.labels.numpy(), groups[rows], n_parts, own_seed)
+            spare = validation_rows(labels.best[rows].numpy(), groups[rows], n_parts, own_seed)
+            spare = spare[places.numpy()]
             train = whole.take(~spare)
             validation = whole.take(spare) if spare.any() else train
             shared = dataset.classes, self.scaling, effort, own_seed, current_device()
@@ -120,6 +124,7 @@ class CrossFit:
             cross_fitted = model.cross_fit(combiner, folds)
             combiner, cross_fitted, sample = learn_from_checks(model, folds, combiner, cross_fitted)
             noise, inference = model.infer(combiner, source)
+            inference = with_consensus(inference, cross_fitted, noise.prior, labels)
             noise, p_wrong = with_measured_rate(noise, inference.p_wrong, sample, labels)
         found = inference.probabilities.float(), cross_fitted.float(), inference.posterior.float()
         held = OutOfFold(labels, folds, noise, *found, effect, sample)

@@ -9,6 +9,7 @@ from steadfit._pipeline.result import FitResult
 from steadfit._pipeline.verdicts import rule_verdicts
 from steadfit._report import numbers, words
 from steadfit._report.alternatives import compare_objectives
+from steadfit._report.annotators import annotators
 from steadfit._report.inert import inert
 from steadfit._report.reproduce import next_step, reproduction, review_command
 from steadfit._version import __version__
@@ -59,6 +60,7 @@ def render(result: FitResult, *, tested_on: str | None = None) -> bytes:
         weakest=weakest,
         plots=_plots(predictions, labels, weakest) if many else {},
         suspects=numbers.suspects(result),
+        annotators=annotators(result) if result.has_votes and not tested_on else None,
         stages=numbers.stages(performance.stages) if performance.stages else [],
         comparison=compare_objectives(result) if result.rows else None,
         steps=reproduction(goal, result.summary),

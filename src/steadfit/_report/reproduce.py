@@ -145,6 +145,7 @@ def _python_fit(goal: Goal, summary: Summary) -> str:
         settings["threat"] = f"Threat.from_dict({settings['threat']})"
     call = _call("SteadfitClassifier", _goal_arguments(goal) | settings)
     checked = ", checked=checked" if summary.n_checked else ""
+    checked += ", votes=votes" if summary.n_votes else ""
     return (
         f"{imports}\nclassifier = {call}\n"
         f"classifier.fit(X, y{checked})  # With the same sample_weight and groups, if any."

@@ -53,11 +53,16 @@ class Cards:
         self.resemblance: Resemblance | None = None
         inputs, origin = result.predictor.input_columns, result.summary.origin
         assert origin is not None
-        # Columns of probabilities would be a suggestion.
+        # Columns of probabilities or votes would be a suggestion.
         hidden = set(inputs) - set(
             choose_learners(result.summary.config.learner_list, inputs).features
         )
-        hidden |= {source.target, *filter(None, [origin.id]), *(origin.checked or ())}
+        hidden |= {
+            source.target,
+            *source.votes,
+            *filter(None, [origin.id]),
+            *(origin.checked or ()),
+        }
         self._others = [name for name in source.frame if name not in hidden]
         self._arrange([*self._features.text_columns, *self._features.columns])
 

@@ -1,5 +1,6 @@
 """The data under review, and the proof that they are the rows that the model was fitted to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,7 @@ class Source:
         target: The column of labels.
         ids: The user's own id for each row, or its image's path, if any.
         prints: Each row's fingerprint.
+        votes: The columns that hold annotators' votes.
     """
 
     path: Path
@@ -30,6 +32,7 @@ class Source:
     target: str
     ids: list[str] | None
     prints: np.ndarray
+    votes: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -81,7 +84,7 @@ def _difference(result: FitResult, source: Source, n_rows: int) -> str | None:
     columns = result.predictor.input_columns
     if missing := [name for name in columns if name not in frame]:
         return f"it lacks the columns {listing(missing, most=5)}"
-    known = {*columns, origin.target, origin.id, origin.group, *origin.ignore}
+    known = {*columns, source.target, origin.id, origin.group, *origin.ignore, *source.votes}
     if added := [name for name in frame if name not in known | set(origin.checked or ())]:
         return f"it has the new columns {listing(added, most=5)}"
     if len(frame) != n_rows:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 FORMAT = "steadfit model"
 MANIFEST, WEIGHTS, ROWS_FILE = "model.json", "weights.safetensors", "held_out.safetensors"
-REPORT_FILE, SUSPECTS_FILE = "report.html", "suspects.csv"
+REPORT_FILE, SUSPECTS_FILE, CONSENSUS_FILE = "report.html", "suspects.csv", "consensus.csv"
 _TREES = re.compile(r"model\.fold\d+\..+\.txt")
 # Something near the start of each file that no other program writes.
 _MARKS = {

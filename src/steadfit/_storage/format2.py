@@ -6,6 +6,7 @@ Each column stores its `separator`, and each encoder its `prompt`.
 
 Among the rows, `index.#` is a level of the index that JSON would change, as a Feather file with
 the one column `level`, and `index.freq` is the index's frequency as text. Both are bytes.
+After a fit with votes, `votes.names` holds the annotators as JSON, also in bytes.
 
 The learners "target_encoding", "class_means", "nearest_rows", "centroids" and "screened_trees"
 store their fields.
@@ -13,6 +14,7 @@ store their fields.
 """
 
 import io
+import json
 from contextlib import suppress
 from dataclasses import replace
 
@@ -28,13 +30,14 @@ from steadfit._pipeline.predictor import Predictor
 from steadfit._pipeline.result import FitResult, RowResults
 from steadfit._storage import format1, large
 from steadfit._storage.keys import TUPLE, State, nested, part, record
-from steadfit.noise.internal import NoiseFit
+from steadfit.noise.internal import NoiseFit, Votes
 
 NOISE = record(dict, "noise_source:source noise_interval:interval", noise_interval=TUPLE)
-SUMMARY = record(dict, "n_trusted n_corrected")
+SUMMARY = record(dict, "n_trusted n_corrected n_votes")
 PERFORMANCE = record(dict, "baseline margin_cost")
-ORIGIN = record(dict, "checked_files:checked trusted", checked_files=TUPLE)
+ORIGIN = record(dict, "checked_files:checked trusted votes", checked_files=TUPLE)
 DRAWS = record(dict, "drawn rounds")
+VOTES = record(Votes, "rows annotators labels")
 
 
 def write(result: FitResult) -> State:
@@ -109,6 +112,10 @@ def write_rows(rows: RowResults) -> dict[str, Tensor]:
         "guesses": held.sample and held.sample.guesses,
     }
     added = DRAWS.write(rows.labels) | nested("held_out", own) | {"fingerprints": rows.fingerprints}
+    if (votes := rows.labels.votes) is not None:
+        names = _as_tensor(json.dumps(votes.names).encode())
+        added |= nested("votes", VOTES.write(votes) | {"names": names})
+        added["confidence"] = rows.confidence
     return large.shorten_rows(
         format1.write_rows(rows)
         | _write_index(rows.index)
@@ -127,10 +134,11 @@ def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
         baseline=stored.get("baseline"),
     )
     labels = replace(rows.labels, **DRAWS.read(tensors))
-    index = _read_index(tensors, rows.index)
-    return replace(
-        rows, index=index, labels=labels, held=held, fingerprints=tensors.get("fingerprints")
-    )
+    if voted := part("votes", tensors):
+        names = tuple(json.loads(voted["names"].numpy().tobytes()))
+        labels = replace(labels, votes=VOTES.read(voted, n_rows=len(labels), names=names))
+    by_row = {key: tensors.get(key) for key in ("fingerprints", "confidence")}
+    return replace(rows, index=_read_index(tensors, rows.index), labels=labels, held=held, **by_row)
 
 
 def _write_index(index: pd.Index) -> dict[str, Tensor]:
@@ -147,9 +155,11 @@ def _write_index(index: pd.Index) -> dict[str, Tensor]:
         with suppress(ValueError):  # Not every calendar has a name.
             if to_offset(index.freqstr) == index.freq:
                 stored["index.freq"] = index.freqstr.encode()
-    return {
-        key: torch.frombuffer(bytearray(each), dtype=torch.uint8) for key, each in stored.items()
-    }
+    return {key: _as_tensor(each) for key, each in stored.items()}
+
+
+def _as_tensor(content: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
 
 def _read_index(tensors: State, untyped: pd.Index) -> pd.Index:

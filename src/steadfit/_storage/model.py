@@ -9,11 +9,12 @@ from safetensors import torch as safetensors
 from steadfit._files import atomic_file
 from steadfit._notes import note
 from steadfit._pipeline.result import FitResult
+from steadfit._report.annotators import consensus_table
 from steadfit._report.inert import inert_csv
 from steadfit._report.suspects import suspect_table
 from steadfit._storage import format1, format2
 from steadfit._storage.commit import locate
-from steadfit._storage.contents import REPORT_FILE, ROWS_FILE, SUSPECTS_FILE
+from steadfit._storage.contents import CONSENSUS_FILE, REPORT_FILE, ROWS_FILE, SUSPECTS_FILE
 from steadfit._storage.folder import (
     opened,
     read_file,
@@ -33,6 +34,8 @@ def save_model(result: FitResult, path: Path) -> list[str]:
     makers: dict[str, Callable[[FitResult], bytes]] = {REPORT_FILE: _report}
     if result.rows is not None:
         makers |= {SUSPECTS_FILE: _suspects, ROWS_FILE: _rows}
+    if result.has_votes:
+        makers[CONSENSUS_FILE] = _consensus
     for name, make in makers.items():
         try:
             extras[name] = make(result)
@@ -71,6 +74,10 @@ def _report(result: FitResult, tested_on: str | None = None) -> bytes:
 def _suspects(result: FitResult) -> bytes:
     """The byte-order mark makes Excel read the file as UTF-8."""
     return inert_csv(suspect_table(result)).encode("utf-8-sig")
+
+
+def _consensus(result: FitResult) -> bytes:
+    return inert_csv(consensus_table(result)).encode("utf-8-sig")
 
 
 def _rows(result: FitResult) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from steadfit.cli._objective import chosen_objective
 from steadfit.cli._options import Aim, Columns, Training
 from steadfit.cli._terminal import tell
 from steadfit.cli._trusted import is_images, with_trusted
+from steadfit.cli._votes import find_votes, vote_columns
 
 
 class DataFile(NamedTuple):
@@ -30,12 +32,13 @@ class DataFile(NamedTuple):
 
     Attributes:
         path: Where it is.
-        columns: The roles of its columns.
+        columns: The roles of its columns. With votes alone, the target is a column of winners.
         reading: What the user said about its format.
         frame: Its rows.
         roles: The column, if any, for --target, --id, --group and --checked.
         prints: Each row's fingerprint.
         trusted: The rows of the trusted file.
+        votes: A line for each vote.
     """
 
     path: Path
@@ -45,6 +48,7 @@ class DataFile(NamedTuple):
     roles: dict[str, str | None]
     prints: np.ndarray
     trusted: pd.DataFrame | None
+    votes: pd.DataFrame | None
 
 
 def read_labelled(
@@ -54,14 +58,14 @@ def read_labelled(
     *,
     loosely: bool = False,
     expected: Collection[str] = (),
+    votes: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Read a table in which each flag of `roles` names a column that stays text."""
-    named = {flag: name for flag, name in roles.items() if name is not None}
-    frame, notes = read_table(
-        data, reading, verbatim=named.values(), loosely=loosely, expected=expected
-    )
+    """Read a table in which `votes` and each flag of `roles` name columns that stay text."""
+    named = {name: flag for flag, name in roles.items() if name is not None}
+    named |= dict.fromkeys(votes, "--votes")
+    frame, notes = read_table(data, reading, verbatim=named, loosely=loosely, expected=expected)
     tell(*notes)
-    for flag, name in named.items():
+    for name, flag in named.items():
         _require_column(frame, name, flag, data)
     return frame
 
@@ -83,41 +87,53 @@ def read_data(data: Path, columns: Columns, reading: ReadOptions | None) -> Data
     """Read the data and any trusted file, but not yet the lists of checks."""
     columns = _for_images(columns, data)
     roles = _roles(columns, [name for name in columns.checked if not Path(name).is_file()])
-    frame = read_labelled(data, reading, roles)
+    voted = vote_columns(columns.votes)
+    frame = read_labelled(data, reading, roles, votes=voted)
     for name in columns.ignore:
         _require_column(frame, name, "--ignore", data)
-    prints = fingerprints(frame.drop(columns=[*filter(None, [columns.target, roles["--checked"]])]))
+    labelling = filter(None, [columns.target, roles["--checked"], *voted])
+    prints, votes = fingerprints(frame.drop(columns=list(labelling))), None
+    if columns.votes is not None:
+        if columns.target is None:
+            free = (name for n in count() if (name := "label" + "_" * n) not in frame)
+            columns = replace(columns, target=next(free))
+            frame[columns.target] = None
+        votes, frame[columns.target] = find_votes(
+            columns.votes, frame, frame[columns.target], columns.id
+        )
     trusted = None if columns.trusted is None else _read_trusted(columns, reading, frame)
-    return DataFile(data, columns, reading, frame, roles, prints, trusted)
+    return DataFile(data, columns, reading, frame, roles, prints, trusted, votes)
 
 
 def fit_data(file: DataFile, config: Config) -> FitResult:
     """Read the lists of checks that the columns name, and fit."""
-    data, columns, reading, frame, roles, prints, _ = file
+    data, columns, reading, frame, roles, prints, *_ = file
     lists = [Path(name) for name in columns.checked if name != roles["--checked"]]
-    labels, ids, _, checked = (None if name is None else frame[name] for name in roles.values())
+    labels, voted = frame[columns.target], vote_columns(columns.votes)
+    ids, checked = (frame[name] if name else None for name in (columns.id, roles["--checked"]))
     found = [] if checked is None else [checked.dropna().to_frame("checked")]
     with collecting_notes() as notes:
         found += [read_checked(path, frame, labels, ids, prints) for path in lists]
     tell(*notes)
     if file.trusted is not None:
-        frame, trusted = with_trusted(frame, columns, file.trusted)
+        frame, trusted = with_trusted(frame, columns, file.trusted, voted)
         found, prints = [*found, trusted], np.pad(prints, (0, len(trusted)))
     names = [Path(name).name if Path(name) in lists else name for name in columns.checked]
     origin = Origin(
         data.name,
-        str(columns.target),
+        roles["--target"],
         columns.id,
         columns.ignore,
         columns.group,
         tuple(names) or None,
         reading or ReadOptions(),
         columns.trusted.name if columns.trusted else None,
+        columns.votes if voted or not columns.votes else Path(columns.votes).name,
     )
     # The paths of images name their rows, and are what there is to learn from.
     dropped = [
         name
-        for name in roles.values()
+        for name in (columns.target, *roles.values(), *voted)
         if name and not (name == columns.id and is_images(frame[name]))
     ]
     with showing_progress():
@@ -127,6 +143,7 @@ def fit_data(file: DataFile, config: Config) -> FitResult:
             config,
             groups=frame[columns.group] if columns.group else None,
             checked=pd.concat(found) if found else None,
+            votes=file.votes,
             ids=frame[columns.id].fillna("").tolist() if columns.id else None,
             fingerprints=torch.tensor(prints),
             origin=origin,
@@ -138,9 +155,11 @@ def fit_data(file: DataFile, config: Config) -> FitResult:
 
 def _for_images(columns: Columns, data: Path) -> Columns:
     """A folder of images has its labels in the names of its subfolders."""
-    if columns.target is None and not data.is_dir():
+    if data.is_dir():
+        return replace(columns, target=columns.target or "label")
+    if columns.target is None and not columns.votes:
         raise InputError("Name the column of labels with --target COLUMN.")
-    return replace(columns, target=columns.target or "label")
+    return columns
 
 
 def _roles(columns: Columns, checked: list[str]) -> dict[str, str | None]:
@@ -151,7 +170,7 @@ def _roles(columns: Columns, checked: list[str]) -> dict[str, str | None]:
     roles = {"--target": columns.target, "--id": columns.id, "--group": columns.group}
     roles["--checked"] = checked[0] if checked else None
     for flag, name in roles.items():
-        if flag != "--target" and name == columns.target:
+        if flag != "--target" and name is not None and name == columns.target:
             raise InputError(f"--target and {flag} both name {name!r}. Give {flag} another column.")
     return roles
 
@@ -171,7 +190,7 @@ def _read_trusted(
 
 def _require_column(frame: pd.DataFrame, name: str, flag: str, data: Path) -> None:
     if name not in frame.columns:
-        nor_file = ", nor is there such a file" if flag == "--checked" else ""
+        nor_file = ", nor is there such a file" if flag in ("--checked", "--votes") else ""
         raise InputError(
             f"{data} has no column {name!r} for {flag}{nor_file}. {suggest(name, frame.columns)}"
         )

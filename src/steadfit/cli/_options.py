@@ -41,6 +41,8 @@ class Columns:
         checked: True labels for some rows: a list whose "checked" column has been filled in, or a
             column. Repeat the flag for several.
         trusted: A file of further rows whose labels are right. They teach and measure the model.
+        votes: Several annotators' answers: their columns as A,B,C, or a file with a column an
+            annotator, or with the columns row, annotator and label. With it, --target is optional.
         probabilities: Columns named by this prefix and then a class hold someone's probabilities,
             as from a language model. They join the learners. Repeat the flag for several.
     """
@@ -51,6 +53,7 @@ class Columns:
     group: str | None = None
     checked: _Repeatable = ()
     trusted: Path | None = None
+    votes: str | None = None
     probabilities: _Repeatable = ()
 
 

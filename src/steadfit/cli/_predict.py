@@ -51,7 +51,7 @@ def predict(
     result = load_model(model, with_rows=False)
     predictor, origin = result.predictor, result.summary.origin
     ids = [origin.id] if origin and origin.id else []
-    expected = [*predictor.input_columns, *([origin.target] if origin else [])]
+    expected = [*predictor.input_columns, *([origin.target] if origin and origin.target else [])]
     chunks = stream_table(data, reading, verbatim=ids, loosely=True, expected=expected)
     classes, problems = pd.Series(predictor.goal.classes, dtype=TEXT), Problems()
     n_rows = n_answers = 0

@@ -25,6 +25,7 @@ from steadfit.cli._checked import match_list, read_list
 from steadfit.cli._files import DataFile, fit_data, read_data
 from steadfit.cli._options import Columns
 from steadfit.cli._terminal import tell
+from steadfit.cli._votes import vote_columns
 
 
 def open_review(model: Path, data: Path, out: Path) -> Review:
@@ -35,7 +36,7 @@ def open_review(model: Path, data: Path, out: Path) -> Review:
     frame, target = file.frame, str(file.columns.target)
     named = file.columns.id or next(iter(result.predictor.features.image_columns), None)
     ids = frame[named].astype(object).fillna("").map(str).tolist() if named in frame else None
-    source = Source(data, frame, target, ids, file.prints)
+    source = Source(data, frame, target, ids, file.prints, vote_columns(file.columns.votes))
     check_match(result, source, None if file.trusted is None else file.trusted[target])
     answers = Answers(out, result, source, partial(_read_answers, file))
     refit = partial(_refit, file, result.summary.config, model.resolve(), out)
@@ -75,6 +76,7 @@ def _read_as_fitted(data: Path, origin: Origin) -> DataFile:
         ignore=origin.ignore,
         group=origin.group,
         trusted=_find_trusted(origin.trusted, data) if origin.trusted else None,
+        votes=origin.votes and str(_beside(origin.votes, data) or origin.votes),
     )
     try:
         file = read_data(data, columns, origin.reading)
@@ -86,10 +88,14 @@ def _read_as_fitted(data: Path, origin: Origin) -> DataFile:
     return file
 
 
+def _beside(name: str, data: Path) -> Path | None:
+    """Find a file beside the data, or in the working folder."""
+    return next(filter(os.path.exists, (data.resolve().parent / name, Path(name))), None)
+
+
 def _find_trusted(name: str, data: Path) -> Path:
-    for path in (data.resolve().parent / name, Path(name)):
-        if path.exists():
-            return path
+    if path := _beside(name, data):
+        return path
     raise InputError(
         f"The model was fitted with the trusted file {name}, which fitting again needs. Put it "
         f"beside {data} or in the working folder."

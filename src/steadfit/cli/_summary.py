@@ -15,7 +15,11 @@ from steadfit.objectives.internal import Goal
 
 _CLASSES_SHOWN = 30
 _SUSPECTS_SHOWN = 5
-_PURPOSES = {"report.html": "the report, to read or send on", "suspects.csv": "rows to check"}
+_PURPOSES = {
+    "report.html": "the report, to read or send on",
+    "suspects.csv": "rows to check",
+    "consensus.csv": "each row's likeliest class, by its votes and the model",
+}
 
 
 def show_assessment(

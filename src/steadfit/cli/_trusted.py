@@ -16,11 +16,11 @@ def is_images(cells: pd.Series) -> bool:
 
 
 def with_trusted(
-    data: pd.DataFrame, columns: Columns, trusted: pd.DataFrame
+    data: pd.DataFrame, columns: Columns, trusted: pd.DataFrame, voted: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Give all rows, the trusted ones with no given label, and their labels as a list of checks."""
     ours, theirs = attached_dialect(data), attached_dialect(trusted)
-    optional = {columns.id, columns.group, *columns.ignore, *columns.checked} - set(trusted)
+    optional = {columns.id, columns.group, *columns.ignore, *columns.checked, *voted} - set(trusted)
     needed = [name for name in data if name not in optional]
     try:
         trusted = select_columns(trusted, needed)

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from steadfit.noise._votes import Shares, Votes
+
 TINY_CLASS = 10  # A class with fewer rows is taken on trust.
 
 
@@ -31,6 +33,7 @@ class Labels:
         weights: How much each row counts.
         drawn: The `Draw` of each row.
         rounds: The list that asked for it, counting from 1; 0 if that is not known.
+        votes: Annotators' answers. A row that came with votes alone is given their winner.
     """
 
     n_classes: int
@@ -39,6 +42,7 @@ class Labels:
     weights: Tensor
     drawn: Tensor
     rounds: Tensor
+    votes: Votes | None = None
 
     @classmethod
     def of(
@@ -64,7 +68,9 @@ class Labels:
 
     def take(self, rows: Tensor | np.ndarray | slice) -> Self:
         """Pick rows by position, mask or slice."""
-        by_row = {name: each for name, each in vars(self).items() if name != "n_classes"}
+        by_row = {
+            name: each for name, each in vars(self).items() if isinstance(each, Tensor | Votes)
+        }
         return replace(self, **{name: each[rows] for name, each in by_row.items()})
 
     @property
@@ -85,6 +91,32 @@ class Labels:
     def best(self) -> Tensor:
         """The checked label of each row, or else its given one."""
         return self.checked.where(self.is_checked, self.given)
+
+    @property
+    def sampled(self) -> Tensor:
+        """The true class of the rows that were checked at random, and else -1."""
+        return self.checked.where(self.drawn == Draw.SAMPLE, -1)
+
+    @property
+    def all_votes(self) -> Votes | None:
+        """The votes with the given labels among them; None if these rows have no votes."""
+        if self.votes is None or not len(self.votes.rows):
+            return None
+        return self.votes.with_labels(self.given)
+
+    def targets(self) -> Shares:
+        """What to train on: each row's best label or, until it is checked, its votes' shares."""
+        whole = Shares(torch.arange(len(self)), self.best, torch.ones(len(self)).double())
+        if (votes := self.all_votes) is None:
+            return whole
+        split = (votes.counts > 0) & ~self.is_checked & ~self.tiny[self.given]
+        shared = votes.shares(self.sampled)
+        columns = [
+            torch.cat([own[~split], theirs[split[shared.rows]]])
+            for own, theirs in zip(whole, shared, strict=True)
+        ]
+        order = columns[0].argsort(stable=True)
+        return Shares(*(each[order] for each in columns))
 
     @property
     def counts(self) -> Tensor:

@@ -15,3 +15,4 @@ from steadfit.noise._transition import (
     forward_corrected_loss,
     stated_transition,
 )
+from steadfit.noise._votes import Votes
