@@ -1,6 +1,6 @@
-"""The problems on which claims are tried: made-up ones, and those with real mistakes."""
+"""Made-up problems with clean labels, whose classes overlap."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -8,15 +8,8 @@ import pandas as pd
 
 from benchmarks.harness import Run
 from benchmarks.problem import Problem
-from benchmarks.real_noise._problems import PROBLEMS, noisy_table
 
 MADE_UP_SEEDS, MADE_UP_ROWS, FRESH_ROWS = 10, 2000, 20_000
-REAL_ROWS = {"train": 3000, "test": 2000}
-REAL_SETS = (
-    *("mammography-birads", "triage", "music-genre", "senator-tweets", "weather-sentiment"),
-    *("youtube-rules", "hausa-news", "trec-rules", "movie-reviews", "polarity-llm"),
-    *("noisyag-news-med", "banking77-llm"),
-)
 
 
 def _risk_factor(rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -50,21 +43,11 @@ def _made_up(name: str, seed: int, n_rows: int) -> Problem:
     return Problem(frame[:n_rows], true, true, frame[n_rows:], fresh, test_given=fresh)
 
 
-def _real(run: Run, name: str) -> Problem:
-    if name.startswith("cifar"):
-        return PROBLEMS[name](run)
-    problem = noisy_table(run, name, "the source in docs/benchmarks.md", REAL_ROWS)
-    return problem._replace(encoder="none" if name == "hausa-news" else None)
-
-
-def problems(run: Run) -> Iterator[tuple[str, str, int, Callable[[], Problem]]]:
-    """Give each problem's group, name and seed, and the function that loads it."""
+def problems(run: Run) -> Iterator[tuple[str, int, Problem]]:
+    """Give each problem with its name and seed."""
     if run.smoke:
-        yield "made-up", "risk-factor", 0, partial(_made_up, "risk-factor", 0, 400)
+        yield "risk-factor", 0, _made_up("risk-factor", 0, 400)
         return
     for seed in range(MADE_UP_SEEDS):
         for name in MADE_UP:
-            yield "made-up", name, seed, partial(_made_up, name, seed, MADE_UP_ROWS)
-    for seed in range(run.seeds):
-        for name in (*REAL_SETS, "cifar10n-worst"):
-            yield "real-noise", name, seed, partial(_real, run, name)
+            yield name, seed, _made_up(name, seed, MADE_UP_ROWS)

@@ -1,8 +1,7 @@
-"""The data sets whose wrong labels were made by people, or by people's rules."""
+"""The data sets whose wrong labels were made by people, rules or language models."""
 
 import json
 import shutil
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -15,27 +14,47 @@ from torch import Tensor
 from benchmarks.harness import Run
 from benchmarks.images import cifar10
 from benchmarks.problem import Problem
+from steadfit import InputError
 from steadfit._data.encoder_spec import DEFAULT_ENCODERS
 
-NEWS_ROWS = {"train": 4000, "test": 2000}
+MOST_ROWS = {"train": 3000, "test": 2000}
 CIFAR_ROWS = (1500, 1000)
 CIFAR_SIDE = 84  # Six of the encoder's patches each way.
+CIFAR, SMOKE = "cifar10n-worst", "digits"
+SETS = (
+    *("mammography-birads", "triage", "music-genre", "senator-tweets", "weather-sentiment"),
+    *("youtube-rules", "hausa-news", "trec-rules", "movie-reviews", "polarity-llm"),
+    *("noisyag-news-med", "banking77-llm", CIFAR),
+)
+_VOTED = {"music-genre": "music-genre-votes"} | {
+    name: name
+    for name in (
+        "senator-tweets",
+        "weather-sentiment",
+        "youtube-rules",
+        "trec-rules",
+        "banking77-llm",
+    )
+}
 
 
-def digits(_run: Run) -> Problem:
-    """Bundled digits, for smoke runs; every fourth label is wrong."""
-    pixels, true = load_digits(n_class=4, return_X_y=True, as_frame=True)
-    true, rows = true.to_numpy(), np.arange(400)
-    given = (true[rows] + (rows % 4 == 0) * (1 + rows // 4 % 3)) % 4
-    return Problem(pixels[:400], given, true[rows], pixels[400:], true[400:])
+def set_names(run: Run) -> list[str]:
+    names = [SMOKE] if run.smoke else SETS
+    if not any(map(run.wants, names)):
+        raise InputError(f"There is no such data set. Choose from: {', '.join(names)}.")
+    return [name for name in names if run.wants(name)]
 
 
-def noisy_table(run: Run, name: str, origin: str, most: dict[str, int] | None = None) -> Problem:
-    table = pd.read_csv(run.data_file(f"noisy/{name}.csv.gz", origin))
-    classes = pd.Index(sorted(set(table["true_label"])))
+def load(run: Run, name: str) -> Problem:
+    if name == SMOKE:
+        return _digits()
+    if name == CIFAR:
+        return _cifar(run)
+    table = _read(run, name)
+    classes = _classes(table)
     train, test = (
-        table[table["split"] == split].sample(frac=1, random_state=0)[: most and most[split]]
-        for split in ("train", "test")
+        table[table["split"] == split].sample(frac=1, random_state=0)[: None if run.full else most]
+        for split, most in MOST_ROWS.items()
     )
     columns = [name for name in table if "label" not in name and name != "split"]
     return Problem(
@@ -44,30 +63,45 @@ def noisy_table(run: Run, name: str, origin: str, most: dict[str, int] | None = 
         classes.get_indexer(train["true_label"]),
         test[columns],
         classes.get_indexer(test["true_label"]),
+        "none" if name == "hausa-news" else None,  # The default encoder knows no Hausa.
     )
 
 
-def _news(run: Run) -> Problem:
-    most = None if run.full else NEWS_ROWS
-    problem = noisy_table(run, "noisyag-news-med", "the NoisyAG-News repository", most)
-    return problem._replace(encoder=DEFAULT_ENCODERS["text"])
+def load_votes(run: Run, name: str) -> tuple[Problem, np.ndarray] | None:
+    """Give a set that has every vote, with those by [training row, annotator]; NaN is none."""
+    if name == SMOKE:
+        problem = _digits()
+        return problem, np.c_[problem.given, problem.true, np.roll(problem.given, 1)].astype(float)
+    if name not in _VOTED:
+        return None
+    problem, lines = load(run, _VOTED[name]), _read(run, f"{_VOTED[name]}.votes")
+    lines["label"] = _classes(_read(run, _VOTED[name])).get_indexer(lines["label"])
+    wide = lines.pivot_table("label", "row", "annotator", "last").loc[problem.train.index]
+    return problem, wide.dropna(axis=1, how="all").to_numpy(float)
 
 
-def _music(run: Run) -> Problem:
-    return noisy_table(run, "music-genre", "Rodrigues, Pereira and Ribeiro (2013)")
+def _read(run: Run, name: str) -> pd.DataFrame:
+    return pd.read_csv(run.data_file(f"noisy/{name}.csv.gz", "the source in docs/benchmarks.md"))
 
 
-def _hausa(run: Run) -> Problem:
-    """N-grams alone, since the default encoder knows no Hausa."""
-    return noisy_table(run, "hausa-news", "Hedderich et al. (2020)")._replace(encoder="none")
+def _classes(table: pd.DataFrame) -> pd.Index:
+    return pd.Index(sorted(set(table["true_label"])))
 
 
-def _cifar(run: Run, labels: str) -> Problem:
+def _digits() -> Problem:
+    """Bundled digits, for smoke runs; every fourth label is wrong."""
+    pixels, true = load_digits(n_class=3, return_X_y=True, as_frame=True)
+    pixels, true, rows = pixels.iloc[:, 18:46:2], true.to_numpy(), np.arange(300)
+    given = (true[rows] + (rows % 4 == 0) * (1 + rows // 4 % 2)) % 3
+    return Problem(pixels[:300], given, true[rows], pixels[300:], true[300:])
+
+
+def _cifar(run: Run) -> Problem:
     rows = () if run.full else CIFAR_ROWS
     images = cifar10(run, *rows)
     return Problem(
         _image_table(images.x_train, run.out / "cifar-train"),
-        cifar10(run, *rows, labels=labels).y_train.numpy(),
+        cifar10(run, *rows, labels="worst").y_train.numpy(),
         images.y_train.numpy(),
         _image_table(images.x_test, run.out / "cifar-test"),
         images.y_test.numpy(),
@@ -98,12 +132,3 @@ def _small_encoder(folder: Path) -> Path:
         settings |= {"size": {"shortest_edge": CIFAR_SIDE}, "do_center_crop": False}
         settings_file.write_text(json.dumps(settings))
     return folder
-
-
-PROBLEMS: dict[str, Callable[[Run], Problem]] = {
-    "music-genre": _music,
-    "hausa-news": _hausa,
-    "noisyag-news": _news,
-    "cifar10n-aggregate": partial(_cifar, labels="aggregate"),
-    "cifar10n-worst": partial(_cifar, labels="worst"),
-}

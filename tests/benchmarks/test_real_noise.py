@@ -1,33 +1,43 @@
-import math
-
+import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks import real_noise
 from benchmarks.harness import Run
+from benchmarks.real_noise._summary import gap_closed
+from benchmarks.real_noise._vote_peers import dawid_skene
 from steadfit import InputError
 
 
-def test_every_method_runs_without_and_with_checked_rows(tmp_path, capsys, monkeypatch):
+def test_every_method_runs_with_checks_and_votes_and_resumes(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(real_noise, "ROUNDS", 1)
+    monkeypatch.setattr(real_noise._peers, "ACTIVE_ROUNDS", (1, 1))
     run = Run(tmp_path, tmp_path, smoke=True, seeds=1)
-    (result,) = real_noise.main(run)
-    assert result["wrong"] == 25
-    assert result["checked"] == 20
-    assert 10 <= result["corrected"] < 20  # The suspects are wrong, but few of the random rows.
-    for method in ("plain", "cleanlab", "steadfit"):
-        assert min(result[method], result[f"{method}, checked"]) > 75
-    assert f"| digits | {result['plain']:.1f} |" in capsys.readouterr().out
+    records = real_noise.main(run)
+    by_method = {each["method"]: each for each in records}
+    assert len(by_method) == 12
+    assert min(min(each["scores"]) for each in records) > 60
+    assert by_method["ActiveLab"]["rows"] == [0, 42, 84]
+    assert by_method["plain, checked"]["scores"][0] == by_method["plain"]["scores"][0]
+    assert f"| digits | 25.0 | {by_method['plain']['scores'][0]:.1f} |" in capsys.readouterr().out
+    assert (tmp_path / "real-noise.png").exists()
     monkeypatch.setattr(real_noise, "SteadfitClassifier", None)
-    assert real_noise.main(run)[0]["steadfit"] == result["steadfit"]
+    assert real_noise.run_all(run) == records
 
 
-def test_the_gap_runs_from_the_plain_peer_to_the_ceiling():
-    assert real_noise.gap_closed(82, plain=80, ceiling=88) == 25
-    assert math.isnan(real_noise.gap_closed(82, plain=80, ceiling=80.5))
+def test_the_gap_is_summed_over_the_sets_that_have_one():
+    scores, plain, ceiling = map(pd.Series, ([82, 55, 99], [80, 50, 90], [88, 70, 92]))
+    assert gap_closed(scores, plain, ceiling) == 25
 
 
-@pytest.mark.parametrize(
-    ("only", "message"), [("music-genre", "comes from Rodrigues"), ("music", "music-genre")]
-)
+def test_dawid_skene_turns_round_an_annotator_who_swaps_the_classes():
+    rng = np.random.default_rng(0)
+    true = rng.integers(2, size=2000)
+    votes = (true[:, None] ^ (rng.random((2000, 4)) < [0.3, 0.3, 0.3, 0.97])).astype(float)
+    assert np.mean(dawid_skene(votes) == true) > 0.9
+
+
+@pytest.mark.parametrize(("only", "message"), [("triage", "is missing"), ("music", "music-genre")])
 def test_a_missing_or_unknown_set_is_explained(tmp_path, only, message):
     with pytest.raises(InputError, match=message):
         real_noise.main(Run(tmp_path, tmp_path, only=(only,)))
