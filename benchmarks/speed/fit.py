@@ -14,7 +14,7 @@ from benchmarks.tables._peers import clean_learning
 from benchmarks.tables._problems import LABELLINGS, load_table, make_problem, table_names
 from steadfit import SteadfitClassifier
 
-GOALS = {"cleanlab": "", "standard": "2", "quick": "0.7"}
+METHODS = ("cleanlab", "standard", "quick")
 
 
 def main(run: Run) -> list[Record]:
@@ -26,7 +26,7 @@ def main(run: Run) -> list[Record]:
             problem = make_problem(load_table(run, name), labelling, 0)
             if not warm:  # Imports are paid for once a process, and are not timed.
                 warm = bool(SteadfitClassifier(noise=0.1).fit(*_few_rows(problem)))
-            for method in GOALS:
+            for method in METHODS:
                 key = {"table": name, "labelling": labelling, "threads": run.threads}
                 compute = partial(_time, method, problem, run.threads)
                 records.append(run.measure(compute, method=method, **key))
@@ -57,7 +57,7 @@ def _print(results: pd.DataFrame, threads: int) -> None:
     print_table(
         f"Fitting on {threads} threads",
         [
-            *("method", "mean seconds", "over cleanlab's", "goal", "by table"),
+            *("method", "mean seconds", "over cleanlab's", "by table"),
             *("balanced accuracy, noisy", "balanced accuracy, clean"),
         ],
         (
@@ -65,10 +65,9 @@ def _print(results: pd.DataFrame, threads: int) -> None:
                 method,
                 f"{seconds[method].mean():.1f}",
                 f"{seconds[method].mean() / seconds['cleanlab'].mean():.2f}",
-                goal,
                 f"{ratios[method].min():.1f} to {ratios[method].max():.1f}",
                 *(f"{accuracy[method].get(clean, float('nan')):.1f}" for clean in (False, True)),
             ]
-            for method, goal in GOALS.items()
+            for method in METHODS
         ),
     )
