@@ -23,15 +23,15 @@ BASES: dict[str, tuple[type[torch.optim.Optimizer], dict[str, Any]]] = {
     "SGD": (torch.optim.SGD, {"lr": 1e-4, "momentum": 0.9}),
     "AdamW": (torch.optim.AdamW, {"lr": 1e-5}),
 }
-# What is timed, what it is divided by, and the goal.
+# What is timed, and what it is divided by.
 RATIOS = [
-    ("SAM, step(closure)", "two passes", 1.10),
-    ("SAM, minimize", "two passes", 1.10),
-    ("pytorch_optimizer SAM", "two passes", None),
-    ("LookSAM", "plain step", 1.35),
-    ("pytorch_optimizer LookSAM", "plain step", None),
-    ("BiSAM, step(closure)", "SAM, step(closure)", 1.05),
-    ("BiSAM, minimize", "SAM, minimize", 1.05),
+    ("SAM, step(closure)", "two passes"),
+    ("SAM, minimize", "two passes"),
+    ("pytorch_optimizer SAM", "two passes"),
+    ("LookSAM", "plain step"),
+    ("pytorch_optimizer LookSAM", "plain step"),
+    ("BiSAM, step(closure)", "SAM, step(closure)"),
+    ("BiSAM, minimize", "SAM, minimize"),
 ]
 
 
@@ -75,7 +75,7 @@ def ratios(model_name: str, base_name: str, seed: int, rounds: int) -> Record:
     torch.manual_seed(seed)
     x, y = torch.randn(BATCH, N_FEATURES), torch.randint(N_CLASSES, (BATCH,))
     model = mlp(*MODELS[model_name])
-    names = sorted({name for *pair, _ in RATIOS for name in pair})
+    names = sorted({name for pair in RATIOS for name in pair})
     steps = {name: make_step(name, copy.deepcopy(model), base_name, x, y) for name in names}
     for step in steps.values():
         step()  # Allocates the optimiser's state.
@@ -89,7 +89,7 @@ def ratios(model_name: str, base_name: str, seed: int, rounds: int) -> Record:
             times[names[position]].append((time.process_time() - start) / EVERY)
     figures = {
         name: statistics.median(a / b for a, b in zip(times[name], times[floor], strict=True))
-        for name, floor, _ in RATIOS
+        for name, floor in RATIOS
     }
     return {**figures, "plain step, ms": 1000 * statistics.median(times["plain step"])}
 
@@ -111,12 +111,10 @@ def main(run: Run) -> list[Record]:
             for case in cases
         ]
 
-    rows = [
-        [name, floor, f"{goal:.2f}" if goal else "", *cells(name)] for name, floor, goal in RATIOS
-    ]
+    rows = [[name, floor, *cells(name)] for name, floor in RATIOS]
     print_table(
         "CPU time of a step, as a ratio",
-        ["step", "over", "goal", *(", ".join(case) for case in cases)],
+        ["step", "over", *(", ".join(case) for case in cases)],
         [*rows, ["plain step, ms", "", "", *cells("plain step, ms")]],
     )
     return records

@@ -8,7 +8,7 @@ def test_every_ratio_is_reported(tmp_path, capsys):
     records = sharpness.main(Run(tmp_path, tmp_path, smoke=True, seeds=1))
     table = capsys.readouterr().out
     assert [record["base"] for record in records] == ["SGD", "AdamW"]
-    for name, floor, _ in sharpness.RATIOS:
+    for name, floor in sharpness.RATIOS:
         assert f"| {name} | {floor} |" in table
         assert all(record[name] > 0 for record in records)
 

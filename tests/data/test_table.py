@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 from steadfit import InputError
 from steadfit._data import limits
+from steadfit._data.dialect import attached_dialect
 from steadfit._data.features import fit_features
 from steadfit._data.options import ReadOptions
 from steadfit._data.table import read_table, stream_table
@@ -448,3 +449,17 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, f
     except InputError:
         return
     assert len(encoded) == len(frame) > 0
+
+
+@pytest.mark.parametrize(
+    ("cells", "order"),
+    [
+        (["12/25/2004 was a Saturday", "so it was"], None),
+        (["12/25/2004", *(f"a note on {'abc' * n}" for n in range(30))], None),
+        (["12/25/2004 10:30 pm", "unknown", "tbd"], "mdy"),
+        (["25.12.04\u00a0", *(f"2004-12-{day}" for day in range(10, 31))], "dmy"),
+    ],
+)
+def test_only_a_column_of_dates_settles_the_order_of_another(tmp_path, cells, order):
+    pd.DataFrame({"first": cells, "second": "01/02/2020"}).to_csv(tmp_path / "t.csv", index=False)
+    assert attached_dialect(read_table(tmp_path / "t.csv").frame).date_order("second") == order

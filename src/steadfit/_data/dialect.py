@@ -25,8 +25,10 @@ from steadfit._errors import listing
 _KEY = "steadfit"
 _MARKS = {"point": ".", "comma": ",", None: None}
 _SAMPLE = 200
+_TIME_OR_END = r"(?=[Tt,\s]*?(?:[0-9]{1,2}:[0-9]|\n|$))"
 # Quick looks at a column, one cell to a line, which settle most.
-_DAY_AND_MONTH = re.compile(f"\n *({DAY_AND_MONTH}(?:[0-9]{{2}})?)")
+_DAY_AND_MONTH = re.compile(f"\n *({DAY_AND_MONTH}(?:[0-9]{{2}})?){_TIME_OR_END}")
+_DIGIT_FIRST = re.compile(r"\n *[0-9]")
 _MARKED = re.compile(r"[.,][0-9]")
 _FRACTION = re.compile(r"^-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))$", re.MULTILINE)
 
@@ -100,7 +102,9 @@ class Dialect:
                 continue
             joined = "\n" + "\n".join(texts)
             days = [] if self.options.date_order else _DAY_AND_MONTH.findall(joined)
-            if days and (order := order_shown(list(set(days)))):
+            # Free text, of which a cell or two is a date, proves nothing.
+            is_dates = days and 10 * len(_DIGIT_FIRST.findall(joined)) >= len(texts)
+            if is_dates and (order := order_shown(list(set(days)))):
                 self.date_orders[name] = order
             elif not self.options.decimal and _MARKED.search(joined):
                 self._learn_decimal(name, texts, joined)
