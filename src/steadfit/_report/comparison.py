@@ -11,7 +11,7 @@ def earlier_score(earlier: FitResult, later: FitResult) -> Figure | None:
     """None unless the later score rests on checked rows, and both models held out every row.
 
     A measurement starts from a fit's guesses of the true classes. With many classes, two fits'
-    guesses can move the score of the same predictions by ten points, which would pass for a gain.
+    guesses can move the score of the same predictions by points, which would pass for a gain.
     """
     then, now, goal = earlier.predictor.goal, later.require_rows().held, later.predictor.goal
     if later.summary.config.mode != "blend" or now.headline_labels != "checked":
