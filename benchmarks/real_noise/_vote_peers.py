@@ -18,7 +18,11 @@ def score(consensus: Consensus, plain: Plain, votes: np.ndarray) -> Record:
     """Train the plain peer on a consensus, and say how much of that consensus is right."""
     with warnings.catch_warnings(action="ignore"):
         labels = consensus(votes, plain)
-    return plain.tuned(labels) | {"right": 100 * np.mean(labels == plain.problem.true)}
+    problem = plain.problem
+    right = {"right": 100 * np.mean(labels == problem.true)}
+    if np.ptp(labels) == 0:  # Dawid-Skene, on rules that each know one label.
+        return right | {"scores": [problem.score(np.full(len(problem.test), labels[0]))]}
+    return right | plain.tuned(labels)
 
 
 def majority(votes: np.ndarray, _plain: Plain) -> np.ndarray:
