@@ -62,7 +62,7 @@ def test_picked_rows_keep_their_own_votes():
 
 def test_a_row_is_trained_on_its_check_or_else_its_votes_or_else_its_label():
     table = torch.tensor([[0, 1], [1, 0], [0, 0], [1, 1], [-1, -1]] * 20)
-    given, checked = torch.tensor([0, 0, 1, 1, 0] * 20), torch.tensor([1] + [-1] * 99)
+    given, checked = torch.tensor([0, 0, 0, 1, 0] * 20), torch.tensor([1] + [-1] * 99)
     drawn = torch.where(checked >= 0, Draw.SUSPECT, 0)
     labels = Labels(2, given, checked, torch.ones(100), drawn, drawn, votes_of(table))
     rows, classes, shares = labels.targets()
@@ -70,4 +70,3 @@ def test_a_row_is_trained_on_its_check_or_else_its_votes_or_else_its_label():
     assert dense.sum(1).tolist() == pytest.approx([1] * 100)
     assert dense[[0, 3, 4]].tolist() == [[0, 1], [0, 1], [1, 0]]
     assert dense[1, 0] == pytest.approx(0.5, abs=0.1)
-    assert 0.5 < dense[2, 0] < 0.9  # A label that no annotator gave is one more vote.

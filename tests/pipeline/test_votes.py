@@ -54,10 +54,23 @@ def test_annotators_are_ranked_and_their_mix_ups_named(model):
 
 
 def test_one_bad_label_a_row_is_mended_by_the_votes():
-    y = WIDE["dee"].fillna("cat")
+    y = WIDE["dee"].fillna(WIDE["bo"]).fillna(WIDE["cy"]).fillna(WIDE["ann"]).fillna("cat")
     found = fit(X, y, votes=WIDE).label_issues_
     assert found["given"].tolist() == y.tolist()
-    assert (found["suggested"] == TRUE).mean() > 0.8 > 0.5 > (y == TRUE).mean()
+    assert (found["suggested"] == TRUE).mean() > 0.8 > 0.6 > (y == TRUE).mean()
+
+
+def test_labels_of_their_own_count_as_an_annotator_and_those_from_the_votes_do_not():
+    found = fit(X, TRUE, votes=WIDE[["bo", "dee"]][:400])
+    assert found.annotators_.index[-1] == "dee"
+    assert found.annotators_.loc["(given label)", "skill"] > 0.6
+    assert (found.consensus_["consensus"] == TRUE)[:400].mean() > 0.9
+    assert found.consensus_["confidence"][400:].isna().all()
+    assert read(WIDE, WIDE.mode(axis=1)[0])[:2] == read(WIDE)[:2]
+
+
+def test_votes_on_dropped_rows_alone_are_none():
+    assert not hasattr(fit(X, TRUE, votes=WIDE[:5], sample_weight=np.arange(600) > 9), "consensus_")
 
 
 def test_checks_measure_the_winners_and_each_annotator(model):
@@ -123,7 +136,7 @@ def test_whole_numbers_stay_whole_and_minus_one_is_no_vote_only_if_the_labels_la
     numbers = WIDE.map({"cat": 0, "dog": 1, "fox": 2}.get).astype(float)
     classes, cells, _ = read(numbers)
     assert (repr(classes), cells) == ("[0, 1, 2]", read(WIDE)[1])
-    assert read(numbers.fillna(-1), TRUE.factorize(sort=True)[0])[1] == cells
+    assert read(numbers.fillna(-1), numbers.mode(axis=1)[0])[1] == cells
     assert "Votes of -1 count as a class" in read(numbers.fillna(-1))[2]
 
 
@@ -141,6 +154,7 @@ def test_a_stray_vote_makes_no_class():
         (WIDE.mask(WIDE.notna()), "no votes"),
         (LONG.drop(columns="row"), "need a column 'row'"),
         (LONG.assign(annotator=LONG["annotator"].mask(LONG.index < 2)), "2 votes have no row or"),
+        (WIDE.assign(ann=[["cat", "dog"]] * 600), "one label"),
         (WIDE + "s", "Spell the classes alike"),
     ],
 )

@@ -14,7 +14,7 @@ from steadfit._data.features import Features, fit_features, select_columns
 from steadfit._data.folds import related_rows
 from steadfit._data.sparse import SparseFeatures, is_sparse
 from steadfit._data.target import label_notes
-from steadfit._data.votes import class_votes, read_votes, with_winners
+from steadfit._data.votes import class_votes, read_votes, with_given, with_winners
 from steadfit._data.weights import relative_weights, row_weights, weight_cautions
 from steadfit._errors import InputError, listing
 from steadfit._notes import note
@@ -63,7 +63,7 @@ def make_dataset(
     y = pd.Series(None, range(n_rows), dtype=object) if y is None else as_column(y, n_rows, "y")
     weights, lines = row_weights(weights, n_rows), None
     if votes is not None:
-        lines = read_votes(votes, y, frame.index)
+        lines = with_given(read_votes(votes, y, frame.index), y)
         lines = lines[weights[lines["row"]] > 0]
         y = with_winners(y, lines)
     y, checked, drawn, rounds = read_checks(checked, y, frame.index)
@@ -75,9 +75,9 @@ def make_dataset(
     positions, unlabelled = np.flatnonzero(given >= 0), frame[(given < 0) & (weights > 0)]
     frame = frame if len(positions) == n_rows else frame.iloc[positions]
     given, weights = given[positions], relative_weights(weights[positions])
-    by_row = given, true[positions], weights, drawn[positions], rounds[positions]
-    labels = Labels(len(classes), *map(torch.tensor, by_row))
-    if lines is not None:
+    by_row = true[positions], weights, drawn[positions], rounds[positions]
+    labels = Labels.of(torch.tensor(given), len(classes), *map(torch.tensor, by_row))
+    if lines is not None and len(lines):
         labels = replace(labels, votes=class_votes(lines, classes, n_rows)[positions])
     source = frame if columns is None or len(columns) == frame.shape[1] else frame[columns]
     if is_sparse(frame):

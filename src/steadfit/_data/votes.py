@@ -12,6 +12,8 @@ from steadfit._notes import note
 from steadfit.noise.internal import Votes
 
 LONG_COLUMNS = ["row", "annotator", "label"]
+GIVEN = "(given label)"
+_DERIVED = 0.99
 
 
 def as_long(votes: pd.DataFrame) -> pd.DataFrame | None:
@@ -46,6 +48,21 @@ def read_votes(votes: Any, y: pd.Series, index: pd.Index) -> pd.DataFrame:
     if twice := int(lines.duplicated(["row", "annotator"]).sum()):
         note(f"{twice:,} votes were followed by another of the same annotator, which was used.")
     return lines.drop_duplicates(["row", "annotator"], keep="last")
+
+
+def with_given(lines: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
+    """Count the labels of the voted rows as one more annotator's, unless they come from the votes.
+
+    A majority, a copy of one annotator or a random pick is among the votes in every row.
+    """
+    labels, rows = y.astype(object).where(y.notna(), None), lines["row"].to_numpy()
+    among = pd.Series(lines["label"].to_numpy() == labels.to_numpy()[rows]).groupby(rows).any()
+    among = among[y.notna().to_numpy()[among.index]]
+    if among.sum() >= _DERIVED * len(among):
+        return lines
+    note(f"The labels are not always among the votes, so they count as the annotator {GIVEN!r}.")
+    own = {"row": among.index, "annotator": GIVEN, "label": labels.to_numpy()[among.index]}
+    return pd.concat([lines, pd.DataFrame(own)], ignore_index=True)
 
 
 def with_winners(y: pd.Series, lines: pd.DataFrame) -> pd.Series:
@@ -132,7 +149,10 @@ def _places(rows: pd.Index, index: pd.Index) -> np.ndarray:
 
 def _with_answers(lines: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
     """Spell each label in one way, and drop what stands for no vote."""
-    codes, distinct = pd.factorize(lines["label"].astype(object))
+    try:
+        codes, distinct = pd.factorize(lines["label"].astype(object))
+    except TypeError:
+        raise InputError("Some votes are lists or the like. Give each vote one label.") from None
     written = pd.Series(distinct, dtype=object)
     spelt = as_written(written, y)
     # Among the others the shortest spelling wins, as 1 over 1.0, and then the commonest.

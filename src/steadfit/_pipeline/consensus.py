@@ -16,7 +16,7 @@ def with_consensus(
 
     `probabilities` are of the true class, from folds that saw none of the row's votes.
     """
-    if (votes := labels.all_votes) is None:
+    if (votes := labels.votes) is None:
         return inference
     strengths, posterior = votes.strengths(labels.sampled), inference.posterior.clone()
     voted = votes.counts > 0
@@ -41,11 +41,16 @@ def with_consensus(
     )
 
 
-def confidence(inference: Inference, given: Tensor) -> Tensor:
-    """The chance of each row's suggested class, in step with any shift of p_wrong."""
+def confidence(inference: Inference, labels: Labels) -> Tensor:
+    """The chance of each row's suggested class, in step with any shift of p_wrong.
+
+    It is NaN for a row with neither a vote nor a check.
+    """
+    assert labels.votes is not None
+    given, told = labels.given, (labels.votes.counts > 0) | labels.is_checked
     own, best = (
         inference.posterior.gather(1, each[:, None])[:, 0].double()
         for each in (given, inference.suggested)
     )
     other = inference.p_wrong * (best / (1 - own).clamp(min=1e-12)).clamp(max=1)
-    return torch.where(inference.suggested == given, 1 - inference.p_wrong, other)
+    return other.where(inference.suggested != given, 1 - inference.p_wrong).where(told, torch.nan)

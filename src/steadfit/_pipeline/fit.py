@@ -155,5 +155,5 @@ def _row_results(
         return rows
     voted = torch.tensor(dataset.positions)[own.votes.rows]
     labels = replace(labels, votes=replace(own.votes, n_rows=len(index), rows=voted))
-    sure = spread(confidence(inference, own.given), math.nan)
+    sure = spread(confidence(inference, own), math.nan)
     return replace(rows, labels=labels, confidence=sure)

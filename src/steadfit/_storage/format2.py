@@ -137,7 +137,7 @@ def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
     if voted := part("votes", tensors):
         names = tuple(json.loads(voted["names"].numpy().tobytes()))
         labels = replace(labels, votes=VOTES.read(voted, n_rows=len(labels), names=names))
-    by_row = {key: tensors.get(key) for key in ("fingerprints", "confidence")}
+    by_row: State = {key: tensors.get(key) for key in ("fingerprints", "confidence")}
     return replace(rows, index=_read_index(tensors, rows.index), labels=labels, held=held, **by_row)
 
 

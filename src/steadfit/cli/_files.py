@@ -39,6 +39,7 @@ class DataFile(NamedTuple):
         prints: Each row's fingerprint.
         trusted: The rows of the trusted file.
         votes: A line for each vote.
+        unlabelled: Names the rows whose label is only their votes' winner, or is missing.
     """
 
     path: Path
@@ -49,6 +50,7 @@ class DataFile(NamedTuple):
     prints: np.ndarray
     trusted: pd.DataFrame | None
     votes: pd.DataFrame | None
+    unlabelled: pd.Index
 
 
 def read_labelled(
@@ -93,16 +95,17 @@ def read_data(data: Path, columns: Columns, reading: ReadOptions | None) -> Data
         _require_column(frame, name, "--ignore", data)
     labelling = filter(None, [columns.target, roles["--checked"], *voted])
     prints, votes = fingerprints(frame.drop(columns=list(labelling))), None
-    if columns.votes is not None:
+    unlabelled = frame.index[:0]
+    if (source := columns.votes) is not None:
         if columns.target is None:
             free = (name for n in count() if (name := "label" + "_" * n) not in frame)
             columns = replace(columns, target=next(free))
             frame[columns.target] = None
-        votes, frame[columns.target] = find_votes(
-            columns.votes, frame, frame[columns.target], columns.id
-        )
+        labels = frame[columns.target]
+        unlabelled = frame.index[labels.isna()]
+        votes, frame[columns.target] = find_votes(source, frame, labels, columns.id)
     trusted = None if columns.trusted is None else _read_trusted(columns, reading, frame)
-    return DataFile(data, columns, reading, frame, roles, prints, trusted, votes)
+    return DataFile(data, columns, reading, frame, roles, prints, trusted, votes, unlabelled)
 
 
 def fit_data(file: DataFile, config: Config) -> FitResult:
@@ -139,7 +142,7 @@ def fit_data(file: DataFile, config: Config) -> FitResult:
     with showing_progress():
         result = fit(
             frame.drop(columns=[*dropped, *columns.ignore]),
-            frame[columns.target],
+            frame[columns.target].mask(frame.index.isin(file.unlabelled)),
             config,
             groups=frame[columns.group] if columns.group else None,
             checked=pd.concat(found) if found else None,

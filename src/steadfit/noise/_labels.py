@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -57,18 +57,18 @@ class Labels:
         """By default no row is checked, and all count alike."""
         checked = torch.full(given.shape, -1) if checked is None else checked
         weights = torch.ones(given.shape) if weights is None else weights
-        record = (
+        drawn, rounds = (
             torch.zeros(given.shape).long() if x is None else x.long() for x in (drawn, rounds)
         )
         given, checked = given.cpu().long(), checked.cpu().long()
-        return cls(n_classes, given, checked, weights.cpu().double(), *record)
+        return cls(n_classes, given, checked, weights.cpu().double(), drawn, rounds)
 
     def __len__(self) -> int:
         return len(self.given)
 
     def take(self, rows: Tensor | np.ndarray | slice) -> Self:
         """Pick rows by position, mask or slice."""
-        by_row = {
+        by_row: dict[str, Any] = {
             name: each for name, each in vars(self).items() if isinstance(each, Tensor | Votes)
         }
         return replace(self, **{name: each[rows] for name, each in by_row.items()})
@@ -97,17 +97,10 @@ class Labels:
         """The true class of the rows that were checked at random, and else -1."""
         return self.checked.where(self.drawn == Draw.SAMPLE, -1)
 
-    @property
-    def all_votes(self) -> Votes | None:
-        """The votes with the given labels among them; None if these rows have no votes."""
-        if self.votes is None or not len(self.votes.rows):
-            return None
-        return self.votes.with_labels(self.given)
-
     def targets(self) -> Shares:
         """What to train on: each row's best label or, until it is checked, its votes' shares."""
         whole = Shares(torch.arange(len(self)), self.best, torch.ones(len(self)).double())
-        if (votes := self.all_votes) is None:
+        if (votes := self.votes) is None or not len(votes.rows):
             return whole
         split = (votes.counts > 0) & ~self.is_checked & ~self.tiny[self.given]
         shared = votes.shares(self.sampled)

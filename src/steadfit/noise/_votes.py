@@ -6,7 +6,7 @@ one for a common label. One number an annotator is all that rules or a few dozen
 matrix for each, as in Dawid-Skene, collapses where their mistakes are shared.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -126,18 +126,6 @@ class Votes:
         total = torch.zeros(stop - start, n_classes, dtype=torch.float64)
         total.index_put_((self.rows[own] - start, self.labels[own]), strengths[own], True)
         return total / self.counts[rows, None].clamp(min=1).double() ** _DISCOUNT
-
-    def with_labels(self, given: Tensor) -> Self:
-        """Count each given label as one more annotator's, unless it may be one of the votes."""
-        among = self.rows[self.labels == given[self.rows]].bincount(minlength=self.n_rows) > 0
-        rows = (~among & (self.counts > 0)).nonzero()[:, 0]
-        return replace(
-            self,
-            names=(*self.names, ""),
-            rows=torch.cat([self.rows, rows]),
-            annotators=torch.cat([self.annotators, torch.full_like(rows, len(self.names))]),
-            labels=torch.cat([self.labels, given[rows]]),
-        )
 
     @property
     def _width(self) -> int:
