@@ -41,9 +41,11 @@ def test_a_file_of_votes_finds_its_rows(tmp_path, votes, roles):
     [
         (NUMBERED[20:-20], {}, "could count from 0 or from 1 or as a spreadsheet does"),
         (NUMBERED.assign(row=NUMBERED["row"] * 2), {}, "does not fit 600 rows"),
+        (NUMBERED.assign(row=NUMBERED["row"].mask(NUMBERED.index == 3)), {}, "In line 5 of"),
         (LONG, {}, "cannot be matched"),
         (WIDE[:50], {}, "cannot be matched"),
         (WIDE.rename_axis("key").reset_index()[::-1], {}, "cannot be matched"),
+        (LONG.rename(columns={"annotator": "who"}), {"id": "key"}, "a line for each vote"),
         (LONG.assign(key="x" + LONG["key"]), {"id": "key"}, "has none of them"),
     ],
 )

@@ -155,6 +155,7 @@ def test_a_stray_vote_makes_no_class():
         (LONG.drop(columns="row"), "need a column 'row'"),
         (LONG.assign(annotator=LONG["annotator"].mask(LONG.index < 2)), "2 votes have no row or"),
         (WIDE.assign(ann=[["cat", "dog"]] * 600), "one label"),
+        (LONG.set_axis(["task", "worker", "label"], axis=1), "a line for each vote"),
         (WIDE + "s", "Spell the classes alike"),
     ],
 )

@@ -13,6 +13,7 @@ from steadfit.noise.internal import Votes
 
 LONG_COLUMNS = ["row", "annotator", "label"]
 GIVEN = "(given label)"
+_KEYS = ["row", "annotator", "worker", "worker_id", "task", "task_id"]  # No annotators' names.
 _DERIVED = 0.99
 
 
@@ -113,7 +114,13 @@ def _from_wide(votes: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
     if names.has_duplicates:
         twice = listing(names[names.duplicated()].unique())
         raise InputError(f"The votes have more than one column named {twice}. Rename them.")
-    places = np.arange(len(index)) if votes.index.equals(index) else _places(votes.index, index)
+    in_order = votes.index.equals(index)
+    if names.str.casefold().isin(_KEYS).any() or not (in_order or votes.index.is_unique):
+        raise InputError(
+            f"The votes have the columns {listing(names)}, which look like a line for each vote. "
+            "Name those row, annotator and label; or give a line a row and a column an annotator."
+        )
+    places = np.arange(len(index)) if in_order else _places(votes.index, index)
     parts = [pd.DataFrame({"row": np.zeros(0, int), "annotator": "", "label": None})]
     for name, (_, cells) in zip(names, votes.items(), strict=True):
         filled = cells.notna().to_numpy() & (places >= 0)

@@ -32,7 +32,7 @@ def find_votes(
     with collecting_notes() as notes:
         lines = read_votes(table, y, frame.index)
     tell(*(f"Warning: {text}" if caution else text for text, caution in notes.items()))
-    tell(f"Using {len(lines):,} votes of {lines['annotator'].nunique():,} annotators.")
+    tell(f"Using {len(lines):,} votes, of {listing(lines['annotator'].unique())}.")
     filled = with_winners(y, lines).astype(TEXT).set_axis(frame.index)
     return lines.assign(row=frame.index[lines["row"]]), filled
 
@@ -83,6 +83,11 @@ def _by_id(wanted: pd.Series, ids: pd.Series, path: Path) -> np.ndarray:
 def _by_number(wanted: pd.Series, frame: pd.DataFrame, path: Path) -> np.ndarray:
     """Rows are counted in several ways, and a wrong one would put every vote on a neighbour."""
     numbers, count = pd.to_numeric(wanted, errors="coerce"), pd.RangeIndex(len(frame))
+    if (odd := wanted[~(numbers % 1 == 0)].fillna("")).size:
+        raise InputError(
+            f"In line {odd.index[0]} of {path}, 'row' holds {listing(odd[:1])}. Write a row's "
+            "number there, or remove the line."
+        )
     ways = {"from 0": count, "from 1": count + 1, "as a spreadsheet does": frame.index}
     fitting: dict[bytes, tuple[str, np.ndarray]] = {}
     for way, index in ways.items():
