@@ -131,3 +131,18 @@ def test_a_folder_of_images_needs_no_target_and_its_paths_are_the_ids(cli, tmp_p
         tmp_path / "model",
     )
     assert (result.code, "Using 5 checked labels" in result.err) == (0, True)
+
+
+def test_a_list_reads_back_whatever_text_it_quotes(cli, tmp_path, tiny_effort):
+    odd = ['"a, b\r\nc,,,,,,,,,,,,\nd', "a;b\tc|d\0", "\\", '=1+1"', "Total", "\x1b[2J é\rß"]
+    texts = [f"{odd[n % 6]} item number {n} of the lot {odd[n // 6 % 6]}" for n in range(120)]
+    pd.DataFrame({"Row": texts, "y": ["a", "b"] * 60}).to_parquet(data := tmp_path / "d.parquet")
+    options = [data, "--target", "y", "--effort", "quick", "--encoder", "none"]
+    assert cli("audit", *options, "--top", 100, "--out", tmp_path / "list.csv").code == 0
+    listed = text(tmp_path / "list.csv")
+    assert listed["Row (data)"].str.contains("item number").sum() > 50
+    filled = (tmp_path / "list.csv").read_bytes().replace(b",,suspect,", b",a,suspect,")
+    (tmp_path / "list.csv").write_bytes(filled)
+    again = cli("audit", *options, "--checked", tmp_path / "list.csv")
+    assert "Using 100 checked labels" in again.err
+    assert "\x1b" not in again.out

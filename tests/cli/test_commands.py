@@ -30,7 +30,8 @@ def test_the_summary_says_what_a_newcomer_needs(shop):
 
 def test_suspects_are_the_flipped_rows_under_their_ids_and_spreadsheet_rows(shop):
     suspects = pd.read_csv(shop / "model/suspects.csv", **TEXT)
-    assert " ".join(suspects) == "row id given suggested p_wrong checked reason round fingerprint"
+    own = "row id given suggested p_wrong checked reason round fingerprint"
+    assert " ".join(suspects) == f"{own} weight size ratio age colour"
     assert suspects["p_wrong"].astype(float).is_monotonic_decreasing
     positions, table = suspects["id"].astype(int).to_numpy(), mixed_table(800, 0.2)
     assert suspects["id"].str.len().eq(5).all()

@@ -27,6 +27,7 @@ from steadfit._pipeline.memory import explaining_memory
 from steadfit._pipeline.predictor import BlendModel, Predictor
 from steadfit._pipeline.result import FitResult, Origin, RowResults, Summary
 from steadfit._pipeline.stacking import CrossFit, model_the_noise
+from steadfit._pipeline.telling import telling_cells
 from steadfit.noise.internal import TINY_CLASS, Inference, Labels, stated_transition
 from steadfit.objectives.internal import Goal, Objective, Require, bind_goal
 
@@ -73,8 +74,9 @@ def fit(
 
         # 3. Model the noise, and learn again through it. A network cannot speak for the labels
         # that it was trained on, so network mode too takes its T and its suspects from here.
-        model: BlendModel | NetworkModel
-        (model, held, inference), selection = model_the_noise(folds, learners, stated), None
+        blend, held, inference = model_the_noise(folds, learners, stated)
+        model: BlendModel | NetworkModel = blend
+        selection = None
         del folds  # It holds the encoded rows.
         if not in_blend_mode:
             model, held, selection = fit_network(dataset, goal, held, threat, effort, config.seed)
@@ -98,6 +100,7 @@ def fit(
     if ids is None and (images := dataset.features.image_columns) and images[0] in frame:
         ids = frame[images[0]].astype(object).fillna("").map(str).tolist()
     rows = _row_results(dataset, inference, held, frame.index, ids, fingerprints)
+    rows = replace(rows, cells=telling_cells(frame, dataset.features, blend))
     return FitResult(predictor, held.noise, performance, summary, rows)
 
 

@@ -73,6 +73,7 @@ class RowResults:
         held: The predictions for those rows that were held out.
         fingerprints: A number made of each row's cells, by which a list of checks finds it again.
         confidence: With votes, the chance of the suggested class, or NaN.
+        cells: The most telling columns by position, for the lists of rows to check.
     """
 
     index: pd.Index
@@ -84,6 +85,7 @@ class RowResults:
     held: OutOfFold
     fingerprints: Tensor | None = None
     confidence: Tensor | None = None
+    cells: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)

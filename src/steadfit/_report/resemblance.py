@@ -4,10 +4,9 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from steadfit._data.encoded import Encoded
-from steadfit._data.features import Features
 from steadfit._learners.scaling import Scaling
-from steadfit._learners.trees import Trees
-from steadfit._pipeline.predictor import BlendModel, Predictor
+from steadfit._pipeline.predictor import Predictor
+from steadfit._pipeline.telling import telling_columns, tree_gains
 
 
 class Resemblance:
@@ -24,11 +23,11 @@ class Resemblance:
         scaling, features = Scaling.fit(rows), predictor.features
         self._dense, sources = scaling.dense(rows).numpy(), scaling.sources
         table, embeddings = np.hsplit(self._dense, [len(sources)])
-        scores = _gains(predictor)
+        scores = tree_gains(predictor.model)
         if scores is None:
             scores = np.zeros(rows.numbers.shape[1] + rows.codes.shape[1])
             np.maximum.at(scores, sources, _explained(table, labels))
-        self.columns = _in_order(features, scores)
+        self.columns = telling_columns(features, scores)
         table *= np.sqrt(scores[sources])
         for block in (table, embeddings):
             block /= np.sqrt(block.var(0).sum()) or 1
@@ -45,15 +44,6 @@ class Resemblance:
         return among[np.argsort(-nearness[among], kind="stable")]
 
 
-def _gains(predictor: Predictor) -> np.ndarray | None:
-    """The trees' total gain from each number and then each category, if any tree has split."""
-    if not isinstance(predictor.model, BlendModel):
-        return None
-    fitted = (each for folds in predictor.model.learners.values() for each in folds)
-    gains = np.sum([each.gains() for each in fitted if isinstance(each, Trees)], 0)
-    return gains if gains.any() else None
-
-
 def _explained(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The share of each column's variance that lies between the classes; -1 is no class.
 
@@ -67,11 +57,3 @@ def _explained(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
     sums = np.zeros((len(counts), table.shape[1]))
     np.add.at(sums, labels[known], centred)
     return (1 / counts.clip(min=1)) @ sums**2 / np.square(centred).sum(0).clip(min=1e-12)
-
-
-def _in_order(features: Features, scores: np.ndarray) -> list[str]:
-    numbers = [column.name for column in features.types for _ in column.number_names]
-    totals = dict.fromkeys([*features.image_columns, *features.text_columns], np.inf)
-    for name, score in zip([*numbers, *features.category_names], scores, strict=True):
-        totals[name] = totals.get(name, 0) + score
-    return sorted(totals, key=lambda name: -totals[name])

@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from steadfit._data.cells import essence
+from steadfit._data.checks import LIST_COLUMNS
 from steadfit._pipeline.result import FitResult, RowResults
 from steadfit.noise.internal import Draw
 
 REASONS = np.array(["checked", "suspect", "random", "checked"], dtype=object)  # By `Draw`.
+_OWN_COLUMNS = ["row", "id", "suggested", "p wrong", "fingerprint", *LIST_COLUMNS]
 _LEAST_LISTED = 50
 _LEAST_SHARE = 0.05
 
@@ -32,15 +35,16 @@ def to_check(result: FitResult, n: int) -> pd.DataFrame:
     """List `n` unchecked rows under their own index: half at random, and half top suspects."""
     rows = result.require_rows()
     suspects, sample = draw_rows(result, n // 2, n - n // 2)
-    table = label_issues(result).iloc[np.concatenate([sample, suspects])]
+    table = label_issues(result).iloc[listed := np.concatenate([sample, suspects])]
     sampled = np.arange(len(table)) < len(sample)
-    return table.assign(
+    table = table.assign(
         suggested=table["suggested"].astype(object).mask(sampled),
         p_wrong=table["p_wrong"].mask(sampled),
         reason=np.where(sampled, "sample", "suspect"),
         round=next_round(rows),
         checked=None,
     )
+    return _with_cells(table, rows, listed)
 
 
 def suspect_table(result: FitResult, *, top: int | None = None, sample: int = 0) -> pd.DataFrame:
@@ -79,6 +83,17 @@ def suspect_table(result: FitResult, *, top: int | None = None, sample: int = 0)
         columns["fingerprint"] = list(map(fingerprint_text, rows.fingerprints[listed].tolist()))
     table = pd.DataFrame(columns, dtype=object)
     table.loc[np.isin(listed, drawn), ["suggested", "p_wrong"]] = ""
+    return _with_cells(table, rows, listed)
+
+
+def _with_cells(table: pd.DataFrame, rows: RowResults, listed: np.ndarray) -> pd.DataFrame:
+    """Add what a person needs to judge each row, under names that the list has no use for."""
+    taken = set(_OWN_COLUMNS)
+    for name, cells in () if rows.cells is None else rows.cells.items():
+        while essence(name) in taken:
+            name = f"{name} (data)"
+        taken.add(essence(name))
+        table[name] = cells.array[listed]
     return table
 
 

@@ -6,6 +6,7 @@ Each column stores its `separator`, and each encoder its `prompt`.
 
 Among the rows, `index.#` is a level of the index that JSON would change, as a Feather file with
 the one column `level`, and `index.freq` is the index's frequency as text. Both are bytes.
+`cells` is a Feather file too, of the telling columns.
 After a fit with votes, `votes.names` holds the annotators as JSON, also in bytes.
 
 The learners "target_encoding", "class_means", "nearest_rows", "centroids" and "screened_trees"
@@ -116,6 +117,8 @@ def write_rows(rows: RowResults) -> dict[str, Tensor]:
         names = _as_tensor(json.dumps(votes.names).encode())
         added |= nested("votes", VOTES.write(votes) | {"names": names})
         added["confidence"] = rows.confidence
+    if rows.cells is not None:
+        added["cells"] = _as_tensor(_feather(rows.cells))
     return large.shorten_rows(
         format1.write_rows(rows)
         | _write_index(rows.index)
@@ -138,6 +141,8 @@ def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
         names = tuple(json.loads(voted["names"].numpy().tobytes()))
         labels = replace(labels, votes=VOTES.read(voted, n_rows=len(labels), names=names))
     by_row: State = {key: tensors.get(key) for key in ("fingerprints", "confidence")}
+    if "cells" in tensors:
+        by_row["cells"] = pd.read_feather(io.BytesIO(tensors["cells"].numpy().tobytes()))
     return replace(rows, index=_read_index(tensors, rows.index), labels=labels, held=held, **by_row)
 
 
@@ -148,14 +153,18 @@ def _write_index(index: pd.Index) -> dict[str, Tensor]:
         if level.dtype == "int64" or level.dtype.name == "str":
             continue
         with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):  # It stays JSON.
-            pd.DataFrame({"level": level}).to_feather(file := io.BytesIO())
-            if _level(file.getvalue()).equals(level):
-                stored[f"index.{at}"] = file.getvalue()
+            if _level(content := _feather(pd.DataFrame({"level": level}))).equals(level):
+                stored[f"index.{at}"] = content
     if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is not None:
         with suppress(ValueError):  # Not every calendar has a name.
             if to_offset(index.freqstr) == index.freq:
                 stored["index.freq"] = index.freqstr.encode()
     return {key: _as_tensor(each) for key, each in stored.items()}
+
+
+def _feather(table: pd.DataFrame) -> bytes:
+    table.to_feather(file := io.BytesIO())
+    return file.getvalue()
 
 
 def _as_tensor(content: bytes) -> Tensor:

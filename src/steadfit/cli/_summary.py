@@ -91,7 +91,8 @@ def show_fit(fitted: FitResult, out: Path, files: list[str], data: Path | None =
 
 
 def _show_suspects(fitted: FitResult) -> None:
-    table = suspect_table(fitted, top=_SUSPECTS_SHOWN).query("checked == '' and given != suggested")
+    table = suspect_table(fitted, top=_SUSPECTS_SHOWN)
+    table = table[(table["checked"] == "") & (table["given"] != table["suggested"])]
     columns = ["row", *(["id"] if fitted.require_rows().ids else []), "given", "suggested"]
     if words.is_measured(fitted):
         table = table.assign(
