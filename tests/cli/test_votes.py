@@ -78,3 +78,14 @@ def test_the_loop_runs_on_votes_alone(cli, tmp_path, in_file):
     assert [name for name, _ in review.state()["question"]["cells"]] == list(X)
     again, _ = review._refit()
     assert (again.summary.n_votes, again.summary.n_checked) == (len(LONG), len(rows))
+
+
+def test_a_trusted_file_joins_labels_with_gaps_and_their_votes(cli, tmp_path):
+    X.join(WIDE).assign(label=TRUE[:100])[:500].to_csv(tmp_path / "data.csv", index=False)
+    X.assign(label=TRUE)[500:].to_csv(tmp_path / "gold.csv", index=False)
+    flags = ["--target", "label", "--votes", NAMES, "--trusted", tmp_path / "gold.csv"]
+    fitted = cli("fit", tmp_path / "data.csv", *flags, "--effort", "quick", "--out", tmp_path / "m")
+    assert "measured on the trusted rows" in fitted.out, fitted.err
+    found = pd.read_csv(tmp_path / "m/consensus.csv")
+    assert found["votes"][100:].tolist() == [*WIDE[100:500].count(axis=1), *[0] * 100]
+    assert found["consensus"][500:].tolist() == TRUE[500:].tolist()
