@@ -25,6 +25,7 @@ import torch
 from pandas.tseries.frequencies import to_offset
 from torch import Tensor
 
+from steadfit._data.cells import TEXT
 from steadfit._data.sparse import SparseFeatures
 from steadfit._network.model import NetworkModel
 from steadfit._pipeline.predictor import Predictor
@@ -142,7 +143,8 @@ def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
         labels = replace(labels, votes=VOTES.read(voted, n_rows=len(labels), names=names))
     by_row: State = {key: tensors.get(key) for key in ("fingerprints", "confidence")}
     if "cells" in tensors:
-        by_row["cells"] = pd.read_feather(io.BytesIO(tensors["cells"].numpy().tobytes()))
+        cells = pd.read_feather(io.BytesIO(tensors["cells"].numpy().tobytes()))
+        by_row["cells"] = cells.astype(dict.fromkeys(cells.select_dtypes(exclude="number"), TEXT))
     return replace(rows, index=_read_index(tensors, rows.index), labels=labels, held=held, **by_row)
 
 
