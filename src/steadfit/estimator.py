@@ -70,7 +70,8 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         label_issues_: For each training row, in X's order and index: given, suggested, p_wrong.
             Unless the noise is measured or stated, p_wrong ranks the rows but is no chance.
         consensus_: After a fit with votes, for each training row: its likeliest class by the votes
-            and the model, the confidence in that, and the number of votes.
+            and the model, the confidence in that, and the number of votes. Until a random sample
+            is checked, the confidence only ranks the rows, and may be far too high.
         annotators_: After such a fit, each annotator's votes, agreement with the others, estimated
             skill, votes on rows checked at random, how many of those were right, and mix-ups.
         notes_: What the fit had to say about the data, such as the columns that it left out.

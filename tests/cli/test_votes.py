@@ -88,4 +88,7 @@ def test_a_trusted_file_joins_labels_with_gaps_and_their_votes(cli, tmp_path):
     assert "measured on the trusted rows" in fitted.out, fitted.err
     found = pd.read_csv(tmp_path / "m/consensus.csv")
     assert found["votes"][100:].tolist() == [*WIDE[100:500].count(axis=1), *[0] * 100]
+    assert open_review(tmp_path / "m", tmp_path / "data.csv", tmp_path / "c.csv").state()[
+        "question"
+    ]
     assert found["consensus"][500:].tolist() == TRUE[500:].tolist()

@@ -136,7 +136,7 @@ def test_what_a_learner_lacks_or_warns_of_is_noted():
 def test_beside_the_default_learners_on_threads_it_pickles_and_reports_but_is_not_saved(tmp_path):
     frame, given, _ = table()
     forests = [RandomForestClassifier(5), RandomForestClassifier(5, max_depth=2)]
-    model = around("default", *forests, n_jobs=2, require="recall[cow]>=0.3").fit(frame, given)
+    model = around("default", *forests, n_jobs=2, require="recall[cow]>=0.7").fit(frame, given)
     alone = clone(model).set_params(n_jobs=1).fit(frame, given)
     assert model.predict_proba(frame) == pytest.approx(alone.predict_proba(frame), abs=1e-3)
     copy = pickle.loads(pickle.dumps(model)).retune("macro_f1")

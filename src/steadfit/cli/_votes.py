@@ -10,7 +10,7 @@ from steadfit._data.cells import TEXT, columns_called
 from steadfit._data.checks import as_written
 from steadfit._data.options import ReadOptions
 from steadfit._data.table import read_table
-from steadfit._data.votes import LONG_COLUMNS, as_long, read_votes, with_winners
+from steadfit._data.votes import LONG_COLUMNS, as_long, read_votes, with_given, with_winners
 from steadfit._errors import InputError, listing
 from steadfit._notes import collecting_notes
 from steadfit.cli._terminal import tell
@@ -33,7 +33,8 @@ def find_votes(
         lines = read_votes(table, y, frame.index)
     tell(*(f"Warning: {text}" if caution else text for text, caution in notes.items()))
     tell(f"Using {len(lines):,} votes, of {listing(lines['annotator'].unique())}.")
-    filled = with_winners(y, lines).astype(TEXT).set_axis(frame.index)
+    with collecting_notes():  # The fit finds the same winners, and says how.
+        filled = with_winners(y, with_given(lines, y)).astype(TEXT).set_axis(frame.index)
     return lines.assign(row=frame.index[lines["row"]]), filled
 
 
