@@ -198,8 +198,8 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         """List `n` rows for someone to check, under X's index. None was checked before.
 
         Half are a random sample, which measures the labels and the model and shows no suggestion.
-        The others are the top suspects. Each comes with its text, image path or most telling
-        columns. Fill in `checked`, and pass the frame to `fit`.
+        The others are top suspects, and close calls that teach the model most. Each comes with its
+        text, image path or most telling columns. Fill in `checked`, and pass the frame to `fit`.
         """
         check_is_fitted(self)
         if not isinstance(n, Integral) or n < 1:

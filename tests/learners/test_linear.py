@@ -39,7 +39,7 @@ def teach(encoded, labels, *, weights=None, spare=0, n_classes=3):
     whole = Subset(inputs, torch.tensor(labels), torch.tensor(weights))
     train = whole.take(rows[spare:])
     validation = whole.take(rows[:spare]) if spare else train
-    return Fold(train, validation, np.arange(n_classes), scaling, EFFORTS["quick"], seed=0)
+    return Fold(train, validation, None, None, np.arange(n_classes), scaling, EFFORTS["quick"], 0)
 
 
 @pytest.mark.parametrize(("embedding", "text"), [(4, True), (0, True), (4, False)])

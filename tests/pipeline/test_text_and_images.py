@@ -100,7 +100,7 @@ def test_memory_grows_linearly_up_to_forty_thousand_short_texts():
         train = rows.take(np.arange(n_rows))
         tracemalloc.start()
         try:
-            fit_linear(Fold(train, train, np.arange(2), scaling, EFFORTS["quick"], seed=0))
+            fit_linear(Fold(train, train, None, None, np.arange(2), scaling, EFFORTS["quick"], 0))
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

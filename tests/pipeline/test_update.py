@@ -9,7 +9,7 @@ import torch
 from steadfit import SteadfitClassifier
 from steadfit._pipeline.update import Checking
 from steadfit._report.outlook import outlook
-from steadfit._report.suspects import draw_rows, next_round
+from steadfit._report.suspects import draw_rows, next_round, to_check
 from steadfit._report.words import noise_sentences
 from steadfit.noise.internal import Draw
 from tests.tables import blobs
@@ -50,7 +50,7 @@ def test_checks_uncover_a_mistake_that_the_model_had_learnt(confused):
     assert result.summary.n_checked == 120
     suspects, sample = draw_rows(result, 25, 25)
     assert wrong[suspects].sum() >= 22
-    found = int(wrong[suspects].sum() + wrong[sample].sum())
+    found = int(wrong[to_check(result, 50).index].sum())
     assert outlook(result).wrong == pytest.approx(found, rel=1 / 3)
     assert "stop checking" not in " ".join(noise_sentences(result))
 

@@ -92,7 +92,7 @@ def make_dataset(
     note(*features.notes)
     types = [] if is_sparse(frame) else features.types
     note(*label_notes(used, classes[given], types), caution=True)
-    note(*_tiny_class_note(classes, labels.counts.numpy()), caution=True)
+    note(*_tiny_class_note(classes, labels.sizes.numpy()), caution=True)
     note(*weight_cautions(weights, given, classes), caution=True)
     related = related_rows(used, given, groups)
     return Dataset(frame, features, classes, labels, related, positions, unlabelled)

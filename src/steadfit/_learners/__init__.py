@@ -10,6 +10,7 @@ _BUILT_IN = (
     "linear",
     "networks",
     "kernel",
+    "self_training",
     "mixture",
     "neighbours",
     "prototypes",

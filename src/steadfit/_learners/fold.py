@@ -17,6 +17,7 @@ from steadfit._data.features import select_columns
 from steadfit._learners.correction import Correction
 from steadfit._learners.effort import Effort
 from steadfit._learners.scaling import Scaling
+from steadfit.noise.internal import Labels
 
 _LEAST_ROWS_A_COLUMN = 10
 _MOST_COLUMNS = 300
@@ -97,6 +98,8 @@ class Fold:
         train: The rows to fit.
         validation: Further rows of the fold, for early stopping and the like. Where the data are
             too few to spare any, these are the training rows again.
+        rows: The positions of both among all rows.
+        labels: All that is known of their labels.
         classes: Those of the whole problem; some may be absent here.
         scaling: How the dense inputs were made.
         effort: How much work to do.
@@ -109,6 +112,8 @@ class Fold:
 
     train: Subset
     validation: Subset
+    rows: np.ndarray
+    labels: Labels
     classes: np.ndarray
     scaling: Scaling
     effort: Effort

@@ -64,10 +64,18 @@ class Kernel(FittedLearner, kind="kernel"):
     prior: Tensor
 
     def logits(self, inputs: Inputs) -> Tensor:
+        return log_shares(self.shares(inputs))
+
+    def shares(self, inputs: Inputs) -> Tensor:
+        """The estimates, which may lie below 0 or above 1."""
         rows, coefficients = place(inputs.dense.double(), self.metric), self.coefficients.double()
         blocks = similarity_blocks(rows, self.centres.double())
-        shares = torch.cat([(coefficients @ block.T).T for block in blocks]) + self.prior
-        return soft_log(shares, _SOFTNESS)
+        return torch.cat([(coefficients @ block.T).T for block in blocks]) + self.prior
+
+
+def log_shares(estimates: Tensor) -> Tensor:
+    """Logits from a ridge's estimates of the class shares."""
+    return soft_log(estimates, _SOFTNESS)
 
 
 def place(dense: Tensor, metric: Tensor) -> Tensor:
@@ -82,18 +90,18 @@ def fit_kernel(fold: Fold) -> Kernel | Constant:
     if not ((dense - dense[:1]) * fold.column_weights).square().sum() > 1e-10:
         return Constant.of(fold)  # No column varies.
     prior, roots = fold.label_shares.float(), weights.sqrt()[:, None]
-    targets, metric = one_hot(labels, fold.n_classes) - prior, _widened(dense, fold.column_weights)
+    targets, metric = one_hot(labels, fold.n_classes) - prior, widened(dense, fold.column_weights)
     rows = place(dense, metric)
 
     few = slice(round(_TRIAL_ROWS * fold.effort.centres))
-    gram = _similarity(rows[few], rows[few]).mul_(roots[few]).mul_(roots[few].T)
+    gram = similarity(rows[few], rows[few]).mul_(roots[few]).mul_(roots[few].T)
     penalty = best_penalty(gram, targets[few] * roots[few])
     if not fold.wide:
         few = slice(round(_PILOT_ROWS * n_centres))
         pilot = solve_exactly(rows[few], targets[few], roots[few], penalty)
         pilot *= (prior + 0.02) ** -0.25  # Rare classes have a say too.
         turn = _along_the_slopes(rows[-_PROBES:], rows[few], pilot, fold.seed)
-        metric = _widened(dense, metric[:, None] * turn)
+        metric = widened(dense, metric[:, None] * turn)
         rows = place(dense, metric)
 
     if len(rows) <= _EXACT_ROWS_PER_CENTRE * n_centres:
@@ -120,7 +128,7 @@ def best_penalty(gram: Tensor, targets: Tensor) -> float:
 
 def solve_exactly(rows: Tensor, targets: Tensor, roots: Tensor, penalty: float) -> Tensor:
     """The coefficient of each row; `roots` is a column of the square roots of their weights."""
-    return _solve(_similarity(rows, rows), targets, penalty / roots[:, 0].square())
+    return _solve(similarity(rows, rows), targets, penalty / roots[:, 0].square())
 
 
 def solve_through(
@@ -128,9 +136,9 @@ def solve_through(
 ) -> Tensor:
     """The coefficient of each centre."""
     # Dividing by the Cholesky factor of the centres makes the kernel's norm the plain one.
-    gram = _similarity(centres.double(), centres.double()) + 1e-3 * torch.eye(len(centres))
+    gram = similarity(centres.double(), centres.double()) + 1e-3 * torch.eye(len(centres))
     upper = torch.linalg.cholesky(gram, upper=True).float()
-    features = _similarity(rows, centres).mul_(roots)
+    features = similarity(rows, centres).mul_(roots)
     features = torch.linalg.solve_triangular(upper, features, upper=True, left=False)
     solution = _solve((features.T @ features).double(), features.T @ (targets * roots), penalty)
     return torch.linalg.solve_triangular(upper, solution, upper=True)
@@ -146,14 +154,16 @@ def _solve(gram: Tensor, targets: Tensor, penalty: float | Tensor) -> Tensor:
     return torch.linalg.solve_triangular(lower.T, halfway, upper=True).to(targets)
 
 
-def _similarity(rows: Tensor, centres: Tensor) -> Tensor:
+def similarity(rows: Tensor, centres: Tensor) -> Tensor:
+    """All of `similarity_blocks` in one matrix."""
     whole, start = rows.new_empty(len(rows), len(centres)), 0
     for block in similarity_blocks(rows, centres):
         whole[start : (start := start + len(block))] = block
     return whole
 
 
-def _widened(dense: Tensor, metric: Tensor) -> Tensor:
+def widened(dense: Tensor, metric: Tensor) -> Tensor:
+    """Scale a metric to the width of the kernel."""
     spread = 2 * place(dense, metric).var(0, correction=0).sum()
     return metric * (_MEAN_SQUARED_DISTANCE / spread) ** 0.5
 

@@ -122,7 +122,7 @@ def _applies(fold: Fold) -> bool:
 def fit_linear(fold: Fold) -> Linear | Constant:
     """Choose the penalty on the validation rows, then learn those too."""
     encoded, rng = fold.train.encoded(), np.random.default_rng(fold.seed)
-    vocabulary, idf = _vocabulary(encoded.ngrams, fold.n_classes)
+    vocabulary, idf = ngram_vocabulary(encoded.ngrams, fold.n_classes)
     if not (len(vocabulary) or encoded.embeddings.any()):
         return Constant.of(fold)
     # The dense columns together vary as much as the n-grams, whose rows have unit length.
@@ -152,7 +152,9 @@ def fit_linear(fold: Fold) -> Linear | Constant:
     )
 
 
-def _vocabulary(ngrams: sparse.csr_matrix | None, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+def ngram_vocabulary(
+    ngrams: sparse.csr_matrix | None, n_classes: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The n-grams of two rows or more, the commonest if they are too many, and their IDF."""
     if ngrams is None:
         return np.zeros(0, np.int32), np.zeros(0, np.float32)

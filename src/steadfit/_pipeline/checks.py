@@ -16,8 +16,9 @@ from steadfit.noise.internal import (
     Labels,
     NoiseFit,
     NoiseModel,
-    better_relabeller,
     cross_fit_relabeller,
+    fit_relabeller,
+    relabeller_share,
 )
 
 _LEAST_FLIPS = 0.02  # So that a guess never merely repeats the label.
@@ -25,9 +26,12 @@ _WIDEST_SHIFT = 30.0  # In logits.
 
 
 def learn_from_checks(
-    model: NoiseModel, folds: Tensor, combiner: Combiner, cross_fitted: Tensor
+    model: NoiseModel, folds: Tensor, combiner: Combiner, cross_fitted: Tensor, taught: int | None
 ) -> tuple[Combiner, Tensor, CheckedSample | None]:
-    """Improve the combiner and its cross-fitted probabilities if possible; find the sample."""
+    """Improve the combiner and its cross-fitted probabilities if possible; find the sample.
+
+    `taught` is the place of the learner that has learnt from the checks, if there is one.
+    """
     labels = model.labels
     if not labels.is_checked.any():
         return combiner, cross_fitted, None
@@ -35,10 +39,12 @@ def learn_from_checks(
         flips = 1 - float(combiner.transition.diagonal().mean())
         guesses = with_label(cross_fitted, labels, flips)
     else:
-        own = cross_fit_relabeller(model.evidence, labels, folds)
+        own = cross_fit_relabeller(model.evidence, labels, folds, taught)
         guesses = own.posterior.float()
-        if relabeller := better_relabeller(model.evidence, labels, own, combiner, cross_fitted):
-            combiner, cross_fitted = combiner._replace(relabeller=relabeller), own.probabilities
+        if share := relabeller_share(labels, own, cross_fitted, combiner.transition):
+            relabeller = fit_relabeller(model.evidence, labels, taught)
+            combiner = combiner._replace(relabeller=relabeller, share=share)
+            cross_fitted = cross_fitted.lerp(own.probabilities, share)
     if model.stands_for is None:
         return combiner, cross_fitted, None
     sample = CheckedSample(guesses, model.stands_for)

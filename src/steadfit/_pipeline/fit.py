@@ -62,7 +62,7 @@ def fit(
             encoder=config.encoder,
             columns=featured,
         )
-        goal = _goal(config.objective, config.require, dataset.classes, dataset.labels.counts)
+        goal = _goal(config.objective, config.require, dataset.classes, dataset.labels.sizes)
         stated = stated_transition(config.noise, len(dataset.classes))
         threat = _threat(config, dataset)
         if in_blend_mode and (left := len(dataset.unlabelled)):
@@ -107,8 +107,10 @@ def fit(
 def retune(result: FitResult, objective: Objective, require: Require) -> FitResult:
     """Fit and assess a new decision rule from the stored held-out predictions."""
     held, predictor = result.require_rows().held, result.predictor
-    robust = result.performance.robust
-    goal = _goal(objective, require, predictor.classes, torch.tensor(result.summary.counts))
+    robust, labelled = result.performance.robust, result.require_rows().labels.given >= 0
+    goal = _goal(
+        objective, require, predictor.classes, result.require_rows().labels.take(labelled).sizes
+    )
     config = replace(result.summary.config, objective=objective, require=require)
     threat, selection = result.bind_threat(), robust.selection if robust else None
     decision = decide(goal, held, predictor.model, threat)

@@ -21,6 +21,7 @@ from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner
 from steadfit._learners.out_of_fold import OutOfFold, independent
 from steadfit._learners.scaling import Scaling
+from steadfit._learners.self_training import SELF_TRAINING
 from steadfit._notes import note, noting_warnings
 from steadfit._pipeline.checks import learn_from_checks, with_measured_rate
 from steadfit._pipeline.consensus import with_consensus
@@ -52,7 +53,8 @@ class CrossFit:
         self.folds: list[Fold] = []
         for index in range(self.fold_of.max() + 1):
             rows, own_seed = np.flatnonzero(self.fold_of != index), (seed + index) % 2**31
-            places, targets, shares = labels.take(rows).targets()
+            own = labels.take(rows)
+            places, targets, shares = own.targets()
             picked = rows[places.numpy()]
             whole = Subset(self.inputs, targets, labels.weights[picked] * shares, picked)
             n_parts = 10 if len(rows) >= 1000 else 6
@@ -61,7 +63,7 @@ class CrossFit:
             train = whole.take(~spare)
             validation = whole.take(spare) if spare.any() else train
             shared = dataset.classes, self.scaling, effort, own_seed, current_device()
-            self.folds.append(Fold(train, validation, *shared, dataset.features.types))
+            self.folds.append(Fold(train, validation, rows, own, *shared, dataset.features.types))
         if len(self.folds) < effort.folds:
             note(f"The rows or their groups sufficed for only {len(self.folds)} folds.")
         self.fitted: dict[str, Sequence[FittedLearner]] = {}
@@ -122,7 +124,10 @@ class CrossFit:
                 transition, source = model.identify()
             combiner = model.fit(transition)
             cross_fitted = model.cross_fit(combiner, folds)
-            combiner, cross_fitted, sample = learn_from_checks(model, folds, combiner, cross_fitted)
+            taught = names.index(SELF_TRAINING) if SELF_TRAINING in names else None
+            combiner, cross_fitted, sample = learn_from_checks(
+                model, folds, combiner, cross_fitted, taught
+            )
             noise, inference = model.infer(combiner, source)
             inference = with_consensus(inference, cross_fitted, noise.prior, labels)
             noise, p_wrong = with_measured_rate(noise, inference.p_wrong, sample, labels)

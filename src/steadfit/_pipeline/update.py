@@ -22,7 +22,7 @@ class Update(NamedTuple):
     """The same model, with more known about it.
 
     Attributes:
-        result: Its labels, ranks, noise rate and counts are new. Its `performance` is not.
+        result: Its labels, ranks, posterior, noise rate and counts are new. Its `performance` is not.
         score: Its objective, measured on the checked rows. None until they hold a random sample,
             in network mode, and once a check has named a new class.
     """
@@ -51,13 +51,14 @@ class Checking:
                 further. A checked class of `n_classes` or more is a new one.
         """
         rows, noise, own = self.rows, self.result.noise, labels.take(self.labelled)
-        p_wrong, suggested = self._ranked(own)
+        p_wrong, suggested, posterior = self._ranked(own)
         weights = recorded_weights(own)
         sample = None if weights is None else CheckedSample(self._guesses, weights)
         noise, p_wrong = with_measured_rate(noise, p_wrong, sample, own)
         rows = replace(
             rows,
             labels=labels,
+            held=replace(rows.held, posterior=posterior),
             p_wrong=rows.p_wrong.masked_scatter(self.labelled, p_wrong),
             suggested=rows.suggested.masked_scatter(self.labelled, suggested),
         )
@@ -70,8 +71,9 @@ class Checking:
         figures = held_out_figures(result.predictor.goal, held, self._predictions, "checked")
         return Update(result, figures.score)
 
-    def _ranked(self, labels: Labels) -> tuple[Tensor, Tensor]:
-        """Give p_wrong and the suggested class. A row that the fit knew has taught it already."""
+    def _ranked(self, labels: Labels) -> tuple[Tensor, Tensor, Tensor]:
+        """Give p_wrong, the suggested class and q. A row that the fit knew has taught it."""
+        posterior = self.rows.held.posterior
         p_wrong, suggested = self.rows.p_wrong[self.labelled], self.rows.suggested[self.labelled]
         fresh = labels.is_checked & ~self.rows.labels.is_checked[self.labelled]
         fresh &= labels.checked < labels.n_classes
@@ -86,7 +88,7 @@ class Checking:
             suggested = posterior.argmax(1).where(~trusting, suggested)
         known = labels.is_checked & (labels.checked < labels.n_classes)
         p_wrong = labels.is_wrong.double().where(labels.is_checked, p_wrong)
-        return p_wrong, labels.checked.where(known, suggested)
+        return p_wrong, labels.checked.where(known, suggested), posterior
 
     @cached_property
     def _guesses(self) -> Tensor:

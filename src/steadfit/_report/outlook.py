@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from steadfit._pipeline.result import FitResult
+from steadfit._report.suspects import rows_to_check
 from steadfit.noise.internal import Draw
 
 
 class Outlook(NamedTuple):
-    """What some more checks should bring, half of them random rows and half top suspects.
+    """What some more checks should bring, drawn as `to_check` would.
 
     Attributes:
         n_rows: How many.
@@ -40,12 +41,12 @@ def outlook(result: FitResult, n_rows: int = 50) -> Outlook | None:
     """None until the noise is measured, as p_wrong is no chance before; and if no row is left."""
     if result.rows is None or result.noise.interval is None:
         return None
-    labels = result.rows.labels
-    chances = result.rows.p_wrong[(labels.given >= 0) & ~labels.is_checked]
-    if not (n_rows := min(n_rows, len(chances))):
+    labels, chances = result.rows.labels, result.rows.p_wrong
+    chosen, sample = rows_to_check(result, n_rows)
+    if not (n_random := len(sample)):
         return None
-    n_random = n_rows - n_rows // 2
-    wrong = chances.topk(n_rows // 2).values.sum() + n_random * chances.mean()
+    usual = chances[(labels.given >= 0) & ~labels.is_checked].mean()
+    wrong = float(chances[chosen].sum() + n_random * usual)
     sampled = int((labels.drawn == Draw.SAMPLE).sum()) or int(labels.is_checked.sum())
     narrowing = 1 - (sampled / (sampled + n_random)) ** 0.5
-    return Outlook(n_rows, float(wrong.minimum(chances.sum())), narrowing)
+    return Outlook(len(chosen) + n_random, wrong, narrowing)

@@ -72,12 +72,12 @@ def next_step(
         lead = f"To measure it, check the {n_rows} unchecked rows or a random part of them"
     if origin is None:
         return Snippet(
-            f"{lead}, and as many suspects to teach the model:",
+            f"{lead}, and as many that teach the model:",
             f"rows = classifier.to_check({2 * n_rows})  # Fill in its column 'checked'.\n"
             "classifier.fit(X, y, checked=rows)",
         )
     return Snippet(
-        f"{lead}. This opens a page that asks for them, in turn with the top suspects:",
+        f"{lead}. This opens a page that asks for them, in turn with doubtful ones:",
         review_command(origin, model, data),
     )
 

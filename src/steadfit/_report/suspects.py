@@ -5,13 +5,16 @@ import pandas as pd
 
 from steadfit._data.cells import essence
 from steadfit._data.checks import LIST_COLUMNS
+from steadfit._pipeline.checks import with_label
 from steadfit._pipeline.result import FitResult, RowResults
-from steadfit.noise.internal import Draw
+from steadfit.noise.internal import TINY_CLASS, Draw
 
 REASONS = np.array(["checked", "suspect", "random", "checked"], dtype=object)  # By `Draw`.
 _OWN_COLUMNS = ["row", "id", "suggested", "p wrong", "fingerprint", *LIST_COLUMNS]
 _LEAST_LISTED = 50
 _LEAST_SHARE = 0.05
+_ASSUMED_FLIPS = 0.3
+TURNS = 3  # One chosen row in so many is a top suspect.
 
 
 def label_issues(result: FitResult) -> pd.DataFrame:
@@ -32,9 +35,9 @@ def ranked(rows: RowResults) -> np.ndarray:
 
 
 def to_check(result: FitResult, n: int) -> pd.DataFrame:
-    """List `n` unchecked rows under their own index: half at random, and half top suspects."""
+    """List `n` unchecked rows under their own index: as `rows_to_check` draws them."""
     rows = result.require_rows()
-    suspects, sample = draw_rows(result, n // 2, n - n // 2)
+    suspects, sample = rows_to_check(result, n)
     table = label_issues(result).iloc[listed := np.concatenate([sample, suspects])]
     sampled = np.arange(len(table)) < len(sample)
     table = table.assign(
@@ -102,16 +105,45 @@ def fingerprint_text(number: int) -> str:
     return f"r{number:012x}"
 
 
-def draw_rows(result: FitResult, n_suspects: int, n_sample: int) -> tuple[np.ndarray, np.ndarray]:
-    """Draw the sample first, among all unchecked rows, so that it measures by itself.
+def rows_to_check(result: FitResult, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Half are random. Of the others a third are top suspects, and the rest close calls."""
+    n_suspects = -(-(n // 2) // TURNS)
+    return draw_rows(result, n_suspects, n - n // 2, n // 2 - n_suspects)
 
-    Its rows are in random order and show no suggestion, which a checker would tend to follow.
+
+def draw_rows(
+    result: FitResult, n_suspects: int, n_sample: int, n_close: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give the chosen rows, worst first, and the sample.
+
+    Top suspects clean the data, and close calls teach the model. The sample is drawn first, among
+    all unchecked rows, so that it measures by itself. Its rows are in random order and show no
+    suggestion, which a checker would tend to follow.
     """
     rows = result.require_rows()
     order = ranked(rows)
     random = np.random.default_rng([result.summary.config.seed, next_round(rows)])
     sample = random.permutation(np.sort(order))[:n_sample]
-    return order[~np.isin(order, sample)][:n_suspects], sample
+    order = order[~np.isin(order, sample)]
+    if not n_close or result.summary.config.mode != "blend":  # A network holds out too few rows.
+        return order[: n_suspects + n_close], sample
+    rest = order[n_suspects:]
+    margins = pd.Series(_margins(rows)[rest], rest).sort_values(kind="stable")
+    # Copies of a row have the same margin, and teach no more than it does.
+    closest = margins.index[np.argsort(margins.duplicated(), kind="stable")][:n_close]
+    return np.concatenate([order[:n_suspects], rest[np.isin(rest, closest)]]), sample
+
+
+def _margins(rows: RowResults) -> np.ndarray:
+    """How far each row's likeliest class leads the next, once all classes are equally common."""
+    held, margins = rows.held, np.ones(len(rows.labels))
+    labels, posterior = held.labels, held.posterior
+    if not rows.labels.is_checked.any():  # The posterior then merely repeats consistent mistakes.
+        posterior = with_label(held.cross_fitted, labels, max(held.noise.flipped, _ASSUMED_FLIPS))
+    balanced = posterior / held.noise.prior.clamp(min=TINY_CLASS / len(labels)).to(posterior)
+    first, second = balanced.topk(2).values.T
+    margins[rows.labels.given >= 0] = ((first - second) / balanced.sum(1)).numpy()
+    return margins
 
 
 def next_round(rows: RowResults) -> int:

@@ -1,8 +1,8 @@
 """Which row to ask for next, and a true record of how each answered row was drawn.
 
 Each question is a round of its own. In an even round it is drawn uniformly among the rows that are
-open at that moment, and in an odd one it is the top suspect. Once drawn, it stays until it is
-answered or skipped, so that neither a reload nor an undo gets round a hard row.
+open at that moment, and in an odd one it is the top suspect or the closest call. Once drawn, it
+stays until it is answered or skipped, so that neither a reload nor an undo gets round a hard row.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from steadfit._errors import InputError
 from steadfit._pipeline.result import FitResult
-from steadfit._report.suspects import draw_rows, next_round
+from steadfit._report.suspects import TURNS, draw_rows, next_round
 from steadfit._review.answers import Answer, Answers
 from steadfit.noise.internal import Draw
 
@@ -59,7 +59,10 @@ class Questions:
             labels.checked[list(by_row)] = 0  # So that a skipped row is closed too.
             rows = replace(result.require_rows(), labels=labels)
             number = next_round(rows)
-            suspects, sample = draw_rows(replace(result, rows=rows), number % 2, 1 - number % 2)
+            n_chosen, n_suspects = number % 2, int(number % (2 * TURNS) == 1)
+            suspects, sample = draw_rows(
+                replace(result, rows=rows), n_suspects, 1 - n_chosen, n_chosen - n_suspects
+            )
             self._waiting = [Question(int(row), Draw.SUSPECT, number) for row in suspects]
             self._waiting += [Question(int(row), Draw.SAMPLE, number) for row in sample]
         return self._waiting[0] if self._waiting else None

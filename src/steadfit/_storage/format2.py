@@ -9,8 +9,8 @@ the one column `level`, and `index.freq` is the index's frequency as text. Both 
 `cells` is a Feather file too, of the telling columns.
 After a fit with votes, `votes.names` holds the annotators as JSON, also in bytes.
 
-The learners "target_encoding", "class_means", "nearest_rows", "centroids" and "screened_trees"
-store their fields.
+The learners "target_encoding", "class_means", "nearest_rows", "centroids", "screened_trees" and
+"self_trained" store their fields. `relabeller_share` is the combiner's `share`, or null.
 `large` spells out the keys that replace the matrices of crowded classes.
 """
 
@@ -28,7 +28,7 @@ from torch import Tensor
 from steadfit._data.cells import TEXT
 from steadfit._data.sparse import SparseFeatures
 from steadfit._network.model import NetworkModel
-from steadfit._pipeline.predictor import Predictor
+from steadfit._pipeline.predictor import BlendModel, Predictor
 from steadfit._pipeline.result import FitResult, RowResults
 from steadfit._storage import format1, large
 from steadfit._storage.keys import TUPLE, State, nested, part, record
@@ -66,6 +66,8 @@ def write(result: FitResult) -> State:
     for entry in stored["encoders"]:
         entry["prompt"] = features.encoders[entry["kind"]].prompt
     width = features.width if isinstance(features, SparseFeatures) else None
+    model = result.predictor.model
+    state["relabeller_share"] = model.combiner.share if isinstance(model, BlendModel) else None
     return state | {"column_naming": result.predictor.naming, "sparse_width": width}
 
 
@@ -83,6 +85,9 @@ def read(state: State) -> FitResult:
     performance = result.performance._replace(assessments=assessments, **PERFORMANCE.read(found))
     predictor = _read_columns(result.predictor, state["columns"])
     predictor = replace(predictor, naming=state["column_naming"])
+    if isinstance(model := predictor.model, BlendModel) and state.get("relabeller_share"):
+        combiner = model.combiner._replace(share=state["relabeller_share"])
+        predictor = replace(predictor, model=replace(model, combiner=combiner))
     if (width := state["sparse_width"]) is not None:
         features = SparseFeatures(predictor.features.types, width=width)
         predictor = replace(predictor, features=features)

@@ -49,18 +49,21 @@ class Combiner(NamedTuple):
         weights: One for each learner; if twice as many, then also for each with T undone.
         bias: One for each class.
         transition: The T[true, given] that it was fitted with.
-        relabeller: Where checked rows showed consistent mistakes, it takes the others' place.
+        relabeller: Where checked rows showed consistent mistakes, a second opinion.
+        share: How much of the result is the relabeller's.
     """
 
     weights: Tensor
     bias: Tensor
     transition: Tensor
     relabeller: Relabeller | None = None
+    share: float = 1.0
 
     def log_true(self, log_probs: Tensor) -> Tensor:
         """Give log p(true | x) from `floored_log_probs`, shape `(learners, rows, classes)`."""
         if self.relabeller is not None:
-            return self.relabeller.probabilities(log_probs).log()
+            own = self._replace(relabeller=None).log_true(log_probs).exp()
+            return own.lerp(self.relabeller.probabilities(log_probs), self.share).log()
         if len(self.weights) > len(log_probs):
             log_probs = with_unmixed(log_probs, self.transition)
         return _stack(log_probs, self.weights, self.bias)

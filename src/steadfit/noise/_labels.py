@@ -98,11 +98,18 @@ class Labels:
         return self.checked.where(self.drawn == Draw.SAMPLE, -1)
 
     def targets(self) -> Shares:
-        """What to train on: each row's best label or, until it is checked, its votes' shares."""
-        whole = Shares(torch.arange(len(self)), self.best, torch.ones(len(self)).double())
+        """What to train on: each row's checked label, or else its `answers`."""
+        return self._shares(self.best, ~self.is_checked)
+
+    def answers(self) -> Shares:
+        """What the labellers said of each row: its votes' shares, or else its given label."""
+        return self._shares(self.given, ~self.is_trusted)
+
+    def _shares(self, labels: Tensor, by_votes: Tensor) -> Shares:
+        whole = Shares(torch.arange(len(self)), labels, torch.ones(len(self)).double())
         if (votes := self.votes) is None or not len(votes.rows):
             return whole
-        split = (votes.counts > 0) & ~self.is_checked & ~self.tiny[self.given]
+        split = (votes.counts > 0) & by_votes & ~self.tiny[self.given]
         shared = votes.shares(self.sampled)
         columns = [
             torch.cat([own[~split], theirs[split[shared.rows]]])
@@ -117,9 +124,14 @@ class Labels:
         return self.given.bincount(minlength=self.n_classes)
 
     @property
+    def sizes(self) -> Tensor:
+        """The same or, if they are more, the rows of each class once the checks are counted."""
+        return self.counts.maximum(self.best.bincount(minlength=self.n_classes)[: self.n_classes])
+
+    @property
     def tiny(self) -> Tensor:
         """Marks the classes that are too small to tune on, judge or doubt."""
-        return self.counts < TINY_CLASS
+        return self.sizes < TINY_CLASS
 
     def likelihood(self, classes: Tensor | None = None) -> Tensor:
         """Of all that is known beside the given label, for each row and true class.

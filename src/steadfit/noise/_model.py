@@ -82,12 +82,14 @@ class NoiseModel:
     def infer(self, combiner: Combiner, source: Source) -> tuple[NoiseFit, Inference]:
         """Apply a fitted combiner to every row."""
         evidence, transition, relabeller = self.evidence, combiner.transition, combiner.relabeller
-        log_true = self._log_true(combiner, torch.arange(len(self.labels)))
-        if relabeller is None:
-            joint = joint_log_probs(evidence, log_true, evidence.log_transition(transition))
-        else:
-            joint = relabeller.logits(evidence.log_probs, evidence.labels) + evidence.allowed.log()
+        log_true = self._log_true(
+            combiner._replace(relabeller=None), torch.arange(len(self.labels))
+        )
+        joint = joint_log_probs(evidence, log_true, evidence.log_transition(transition))
         posterior, own = joint.softmax(1), evidence.own
+        if relabeller is not None:
+            logits = relabeller.logits(evidence.log_probs, evidence.labels) + evidence.allowed.log()
+            posterior = posterior.lerp(logits.softmax(1), combiner.share)
         prior = evidence.mean(posterior, evidence.weights)
         # Checked rows also show the consistent mistakes, which the learners take for right.
         counted = self._of_given.weights * (1 if self.stands_for is None else self.stands_for)

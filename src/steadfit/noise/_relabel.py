@@ -6,29 +6,32 @@ those that do it best. Here p(true | x, given) is fitted to the checked rows alo
 
     p(true | x) = sum over labels of p(label | x) p(true | x, label).
 
-Suspects are picked by x and the given label, so checking them first does not bias that fit.
+Rows are asked for by x and the given label, so their choice does not bias that fit. Its share of
+the final model is 0 with no checks, and grows as it predicts them better than T does.
 """
 
 from typing import NamedTuple
 
 import torch
+from scipy.optimize import minimize_scalar
 from torch import Tensor
-from torch.nn.functional import cross_entropy, nll_loss
+from torch.nn.functional import nll_loss
 
 from steadfit._crowded import identity
 from steadfit.noise._combiner import Combiner, Relabeller, floored_log_probs
-from steadfit.noise._draws import LEAST_SAMPLE
 from steadfit.noise._evidence import Evidence
 from steadfit.noise._labels import Labels
 from steadfit.noise._likelihood import fit_given_labels
 from steadfit.noise._minimise import minimise, normal_cost
 
-_LEAST_WRONG = 5
-_LEAST_UNSUSPECTED = 5
 _MOST_CLASSES = 100  # Beyond it, the two parameters with a cell for each pair of classes stay put.
 _MOST_ROWS = 20_000  # For the combiner of the given labels, which has few parameters.
 _USUAL_TRUST = 2.0  # What the given label adds to its own class's logit, before any check.
-_SPREADS = (1.0, 1.0, 1.0, 0.15, 2.0, 1.0)  # Of the priors, in the order of `_fit`'s parameters.
+_COST_OF_A_SHARE = 3.0  # An exponential prior, so that one lucky check moves little.
+_LEAST_SHARE = 1e-3  # Less is not worth the time that it adds to a prediction.
+# Of the priors, in the order of `_fit`'s parameters. A learner that has learnt from the checks
+# leaves them less to find.
+_SPREADS, _SPREADS_AROUND_A_LEARNER = (1, 1, 1, 0.15, 2, 1), (0.5, 0.2, 0.5, 0.005, 2, 0.5)
 
 
 class CrossFitted(NamedTuple):
@@ -38,46 +41,52 @@ class CrossFitted(NamedTuple):
     posterior: Tensor  # p(true | x, given label)
 
 
-def cross_fit_relabeller(evidence: Evidence, labels: Labels, folds: Tensor) -> CrossFitted:
-    """Predict what a check of each row would find, without looking at that check."""
+def cross_fit_relabeller(
+    evidence: Evidence, labels: Labels, folds: Tensor, taught: int | None
+) -> CrossFitted:
+    """Predict what a check of each row would find, without looking at that check.
+
+    `taught` is the place of a learner that has learnt from the checks, if there is one.
+    """
     found = CrossFitted(*torch.zeros(2, *evidence.allowed.shape, dtype=torch.float64))
     plain = _fit_given(evidence, labels, torch.ones_like(labels.is_checked))
     for fold in folds == folds.unique()[:, None]:
         others, log_probs = ~fold & labels.is_checked, evidence.log_probs[:, fold]
         without = _fit_given(evidence, labels, ~fold, plain)
-        relabeller = _fit(evidence.log_probs[:, others], labels.take(others), without)
+        relabeller = _fit(evidence.log_probs[:, others], labels.take(others), without, taught)
         found.probabilities[fold] = relabeller.probabilities(log_probs)
         found.posterior[fold] = _log_checked(relabeller, log_probs, labels.take(fold)).exp()
     return found
 
 
-def better_relabeller(
-    evidence: Evidence, labels: Labels, own: CrossFitted, combiner: Combiner, rival: Tensor
-) -> Relabeller | None:
-    """Fit a relabeller, if it predicts the checks of other folds better than T does.
+def relabeller_share(labels: Labels, own: CrossFitted, rival: Tensor, transition: Tensor) -> float:
+    """The share in a mixture with T's model that best predicts the checks of other folds.
 
     Args:
-        evidence: The rows.
-        labels: Their labels.
+        labels: The rows' labels.
         own: From `cross_fit_relabeller`.
-        combiner: The one that goes by T.
-        rival: Its cross-fitted p(true | x).
+        rival: The cross-fitted p(true | x) of the combiner that goes by T.
+        transition: That T.
     """
-    known, expected = labels.is_checked, rival.gather(1, labels.given[:, None])[:, 0]
-    telling = labels.is_wrong.sum() >= _LEAST_WRONG or labels.is_trusted.sum() >= LEAST_SAMPLE
-    broad = (known & (expected >= expected.median())).sum() >= _LEAST_UNSUSPECTED
-    if labels.n_classes > _MOST_CLASSES or not (telling and broad):
-        return None
-    checks = labels.take(known)
-    likelihood = combiner.transition.T[checks.given].masked_fill(checks.is_trusted[:, None], 1)
-    before, after = (
-        cross_entropy(each.clamp(min=1e-12).log(), checks.checked)
-        for each in (rival[known] * likelihood, own.posterior[known])
-    )
-    if after >= before:
-        return None
+    checks = labels.take(known := labels.is_checked)
+    likelihood = transition.T[checks.given].masked_fill(checks.is_trusted[:, None], 1)
+    joint, found = rival[known] * likelihood + 1e-12, (torch.arange(len(checks)), checks.checked)
+    by_t, by_checks = joint[found] / joint.sum(1), own.posterior[known][found]
+
+    def cost(share: float) -> float:
+        return _COST_OF_A_SHARE * share - float(by_t.lerp(by_checks, share).log().sum())
+
+    share = float(minimize_scalar(cost, bounds=(0, 1)).x)
+    # The worse model earns some share by its odd hits alone, so the odds are squared.
+    share = share**2 / (share**2 + (1 - share) ** 2)
+    return share if share > _LEAST_SHARE else 0.0
+
+
+def fit_relabeller(evidence: Evidence, labels: Labels, taught: int | None) -> Relabeller:
+    """Fit it to all the checks."""
+    known = labels.is_checked
     plain = _fit_given(evidence, labels, torch.ones_like(known))
-    return _fit(evidence.log_probs[:, known], checks, plain)
+    return _fit(evidence.log_probs[:, known], labels.take(known), plain, taught)
 
 
 def revise_posterior(start: Tensor, probabilities: Tensor, labels: Labels, fresh: Tensor) -> Tensor:
@@ -94,7 +103,7 @@ def revise_posterior(start: Tensor, probabilities: Tensor, labels: Labels, fresh
         labels.n_classes,
     )
     as_it_is = Combiner(start.new_tensor([1, 0]), start.new_zeros(n_classes), identity(n_classes))
-    relabeller = _fit(log_probs[:, fresh], labels.take(fresh), as_it_is, usual_trust=0)
+    relabeller = _fit(log_probs[:, fresh], labels.take(fresh), as_it_is, None, usual_trust=0)
     return relabeller.logits(log_probs, labels.given).softmax(1)
 
 
@@ -115,22 +124,30 @@ def _log_checked(relabeller: Relabeller, log_probs: Tensor, labels: Labels) -> T
 
 
 def _fit(
-    log_probs: Tensor, checks: Labels, plain: Combiner, usual_trust: float = _USUAL_TRUST
+    log_probs: Tensor,
+    checks: Labels,
+    plain: Combiner,
+    taught: int | None,
+    usual_trust: float = _USUAL_TRUST,
 ) -> Relabeller:
-    """With no rows, this gives the combiner of the given labels back."""
-    eye = plain.transition
+    """Start from the `taught` learner, or else from the combiner of the given labels."""
+    eye, start = plain.transition, torch.zeros_like(plain.weights)
+    spreads = _SPREADS if taught is None else _SPREADS_AROUND_A_LEARNER
+    if taught is not None:
+        start[taught] = 1
     pairs = eye.shape if checks.n_classes <= _MOST_CLASSES else ()
     shapes = (), plain.weights.shape, plain.bias.shape, pairs, (), pairs
     free = [eye.new_zeros(shape, requires_grad=True) for shape in shapes]
 
     def model() -> Relabeller:
-        sharpness, weights, bias, mix, trust, cells = free
-        mix, by_label = mix + (1 + sharpness) * eye, cells + (usual_trust + trust) * eye
-        return Relabeller(plain.weights, plain.bias, weights, bias, mix, by_label)
+        sharpness, weights, bias, mix, trust, cells = map(torch.mul, free, spreads)
+        mix = mix + (float(taught is None) + sharpness) * eye
+        by_label = cells + (usual_trust + trust) * eye
+        return Relabeller(plain.weights, plain.bias, start + weights, bias, mix, by_label)
 
     def cost() -> Tensor:
         misfit = nll_loss(_log_checked(model(), log_probs, checks), checks.checked, reduction="sum")
-        return misfit + sum(map(normal_cost, free, _SPREADS))
+        return misfit + sum(normal_cost(each, 1) for each in free)
 
     minimise(cost, free, torch.tensor(len(checks)))
     return Relabeller(*(each.detach() for each in model()))

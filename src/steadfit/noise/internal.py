@@ -5,7 +5,12 @@ from steadfit.noise._draws import LEAST_SAMPLE, recorded_weights
 from steadfit.noise._labels import TINY_CLASS, Draw, Labels
 from steadfit.noise._minimise import minimise, normal_cost
 from steadfit.noise._model import Inference, NoiseModel
-from steadfit.noise._relabel import better_relabeller, cross_fit_relabeller, revise_posterior
+from steadfit.noise._relabel import (
+    cross_fit_relabeller,
+    fit_relabeller,
+    relabeller_share,
+    revise_posterior,
+)
 from steadfit.noise._tally import Tally, count, tally_checked, tally_given
 from steadfit.noise._transition import (
     NoiseFit,

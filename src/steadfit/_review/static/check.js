@@ -33,7 +33,7 @@ byId("skip").onclick = skip;
 
 function reason(question) {
   if (question.random) return [make("b.tag", "Random"), " It measures, so it has no hints."];
-  return [make("b.tag.suspect", "Suspect"), " It is next in the model’s ranking."];
+  return [make("b.tag.suspect", "Suspect"), " The model doubts its label, or cannot decide."];
 }
 
 function choiceButtons(question) {
