@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import real_noise
+from benchmarks import fine_tuning, real_noise
 from benchmarks.harness import Run
 from benchmarks.real_noise._summary import gap_closed
 from benchmarks.real_noise._vote_peers import dawid_skene
@@ -23,6 +23,10 @@ def test_every_method_runs_with_checks_and_votes_and_resumes(tmp_path, capsys, m
     assert (tmp_path / "real-noise.png").exists()
     monkeypatch.setattr(real_noise, "SteadfitClassifier", None)
     assert real_noise.run_all(run) == records
+    networks = fine_tuning.main(run)
+    assert [each["checked"] for each in networks] == [0, 42]
+    assert [each["blend"] for each in networks] == by_method["steadfit"]["scores"]
+    assert min(each["score"] for each in networks) > 60
 
 
 def test_the_gap_is_summed_over_the_sets_that_have_one():

@@ -81,7 +81,8 @@ def test_two_untidy_lists_serve_a_table_that_has_moved_on(cli, shop, listed, tmp
     summary = json.loads(result.out)
     assert (summary["statement"], summary["noise_source"]) == ("measured", "checked")
     low, high = summary["noise_interval"]
-    assert low < 0.2 < high
+    data = text("data.csv")
+    assert low < (data["label"] != data["key"].map(TRUE)).mean() < high
     assert (text("model/suspects.csv")["reason"] == "random").sum() == 150
 
 
@@ -146,3 +147,20 @@ def test_a_list_reads_back_whatever_text_it_quotes(cli, tmp_path, tiny_effort):
     again = cli("audit", *options, "--checked", tmp_path / "list.csv")
     assert "Using 100 checked labels" in again.err
     assert "\x1b" not in again.out
+
+
+def test_audit_draws_a_mixed_list_from_a_model_without_training(cli, shop, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("steadfit.cli._files.fit", None)
+        assert cli("audit", shop / "model", "--rows", 60, "--out", tmp_path / "ask.csv").code == 0
+    rows = text(tmp_path / "ask.csv")
+    assert rows["reason"].value_counts().to_dict() == {"suspect": 30, "random": 30}
+    assert rows["suggested"].isna().tolist() == (rows["reason"] == "random").tolist()
+    rows.assign(checked=rows["id"].map(TRUE)).to_csv(tmp_path / "ask.csv", index=False)
+    fit = ["fit", shop / "train.csv", "--target", "label", "--id", "key", "--effort", "quick"]
+    assert cli(*fit, "--checked", tmp_path / "ask.csv", "--out", tmp_path / "second").code == 0
+    cli("audit", tmp_path / "second", "--rows", 60, "--out", tmp_path / "more.csv")
+    again = text(tmp_path / "more.csv")
+    assert (again["checked"].isna().sum(), again["id"].is_unique, len(again)) == (60, True, 120)
+    assert "fitted model" in cli("audit", shop / "model", "--target", "label").err
+    assert "either" in cli("audit", shop / "model", "--rows", 9, "--top", 3).err

@@ -95,7 +95,7 @@ def test_each_step_is_either_a_stage_or_said_to_be_dropped(noisy):
     stages = list(noisy[0]._result.performance.stages)
     dropped = " ".join(note for note in noisy[0].notes_ if note.startswith("Tried"))
     assert (stages[0], stages[-1]) == ("plain network", "decision rule")
-    for step in ("loss corrected for wrong labels", "BiSAM", "FixMatch", "SelMix"):
+    for step in ("BiSAM", "FixMatch", "SelMix"):
         assert (step in stages) != (step in dropped)
 
 
@@ -270,6 +270,29 @@ def test_a_text_encoder_is_fine_tuned_and_its_weights_are_saved(tmp_path):
     assert np.mean(moved) > 0.9
     for copy in (load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
         assert np.allclose(copy.predict_proba(new[:3]), fitted.predict_proba(new)[:3], atol=1e-5)
+
+
+def test_doubtful_labels_are_also_fine_tuned_on_by_a_co_taught_pair(
+    tmp_path, image_encoder, monkeypatch
+):
+    from PIL import Image
+
+    from steadfit._network import setup
+
+    true, calls, train = np.arange(120) % 2, [], setup.train
+    for row, label in enumerate(true):
+        Image.new("RGB", (8, 8), (200 * label, row, 90)).save(tmp_path / f"{row}.png")
+    frame = pd.DataFrame({"image": [str(tmp_path / f"{row}.png") for row in range(120)]})
+    monkeypatch.setitem(EFFORTS, "quick", EFFORTS["quick"]._replace(encoder_epochs=2))
+    monkeypatch.setattr(setup, "train", lambda *a, **k: calls.append((a[0], k)) or train(*a, **k))
+    given = true ^ (np.arange(120) % 5 == 0)
+    fitted = classifier(noise=0.2, encoder=image_encoder).fit(frame, given)
+    (peers, options), *_ = (call for call in calls if "teaching" in call[1])
+    assert (options["teaching"].forget, options["sharpness"].rho) == pytest.approx((0.2, 0.05))
+    assert not set(peers[0].parameters()) & set(peers[1].parameters())
+    for step in ("co-teaching and SAM", "loss corrected for wrong labels"):
+        assert (step in str(fitted.notes_)) != (step in str(fitted._result.performance.stages))
+    assert fitted.score(frame, true) > 0.9
 
 
 def test_an_image_encoder_is_fine_tuned_and_broken_files_are_named(tmp_path):

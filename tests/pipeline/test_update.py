@@ -59,7 +59,7 @@ def test_intervals_hold_when_every_answer_is_a_round_of_its_own(confused):
     result, true = confused
     checking, held = Checking(result), []
     suspects = result.rows.p_wrong.argsort(descending=True).tolist()
-    checking._ranked = lambda _: (result.rows.p_wrong, result.rows.suggested)
+    checking._ranked = lambda _: (result.rows.p_wrong, result.rows.suggested, None)
     for seed in range(40):
         labels, at_random = result.rows.labels, np.random.default_rng(seed).permutation(1200)
         for number in range(1, 121):

@@ -43,6 +43,11 @@ class Dataset:
     positions: np.ndarray
     unlabelled: pd.DataFrame
 
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """Pick labelled rows by position."""
+        by_row = self.labels.take(rows), self.groups[rows], self.positions[rows]
+        return Dataset(self.frame.iloc[rows], self.features, self.classes, *by_row, self.unlabelled)
+
 
 def make_dataset(
     frame: pd.DataFrame,

@@ -4,9 +4,11 @@ Starting from a trained head keeps its early gradients from undoing the pretrain
 2022).
 """
 
+from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -18,10 +20,14 @@ from steadfit._network.model import TunedEncoder, encode
 from steadfit._network.row_network import RowNetwork
 from steadfit._network.setup import Setup
 from steadfit._network.standardiser import Standardiser
+from steadfit.sharpness import Sharpness
+from steadfit.teaching import Teaching
 
 _RATES = {"text": 5e-5, "image": 1e-5}
 _NETWORK_RATE = 3e-4
 _BATCH = 16
+_RADIUS = 0.05
+_MOST_FORGOTTEN = 0.5
 
 
 class _EndToEnd(nn.Module):
@@ -46,17 +52,30 @@ class _EndToEnd(nn.Module):
         return self
 
 
-def fine_tune(
-    setup: Setup, network: RowNetwork, frame: pd.DataFrame
-) -> tuple[Setup, dict[str, TunedEncoder]]:
-    """Train the network in place with the encoders; give them, and the setup with their output."""
+class FineTuned(NamedTuple):
+    """A network, the encoders under it, and the setup with their output."""
+
+    setup: Setup
+    network: RowNetwork
+    encoders: dict[str, TunedEncoder]
+
+
+def fine_tune(setup: Setup, networks: list[RowNetwork], frame: pd.DataFrame) -> FineTuned:
+    """Train copies of the networks, each with encoders of its own, and keep the first.
+
+    Two of them take sharpness-aware steps, and choose the rows for each other.
+    """
     features = setup.dataset.features
-    encoders = {kind: load_encoder(spec) for kind, spec in features.encoders.items()}
     columns = [
         (column.kind, features.cells(frame, column.name))
         for column in features.types
-        if column.kind in encoders
+        if column.kind in features.encoders
     ]
+    kinds, rates, peers = [kind for kind, _ in columns], {}, []
+    for network in networks:
+        encoders = {kind: load_encoder(spec) for kind, spec in features.encoders.items()}
+        rates |= {each: _RATES[kind] for kind in encoders for each in encoders[kind].parameters()}
+        peers.append(_EndToEnd(encoders, kinds, setup.standardiser, deepcopy(network)))
 
     def inputs(rows: Tensor) -> tuple:
         cells = tuple(
@@ -65,18 +84,29 @@ def fine_tune(
         )
         return cells, *setup.inputs.batch(rows)
 
-    groups = [{"params": each.parameters(), "lr": _RATES[kind]} for kind, each in encoders.items()]
+    def optimizer(parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
+        groups: dict[float, list[Tensor]] = {}
+        for each in parameters:
+            groups.setdefault(rates.get(each, _NETWORK_RATE), []).append(each)
+        return adamw([{"params": own, "lr": rate} for rate, own in groups.items()], _NETWORK_RATE)
+
+    together: dict[str, Any] = {}
+    if len(peers) > 1:
+        teaching = Teaching("co_teaching", forget=min(setup.doubt, _MOST_FORGOTTEN), ramp=1)
+        together = {"teaching": teaching, "sharpness": Sharpness(rho=_RADIUS)}
     setup.train(
-        _EndToEnd(encoders, [kind for kind, _ in columns], setup.standardiser, network),
+        *peers,
         collate=partial(setup.collate, inputs=inputs),
-        optimizer=lambda _: adamw([*groups, {"params": network.parameters()}], _NETWORK_RATE),
+        optimizer=optimizer,
         epochs=setup.effort.encoder_epochs,
         batch_size=_BATCH,
         average=None,
         clip_norm=1.0,
+        **together,
     )
     tuned = {
-        kind: TunedEncoder(spec, dict(encoders[kind].state_dict()))
+        kind: TunedEncoder(spec, dict(peers[0].encoders[kind].state_dict()))
         for kind, spec in features.encoders.items()
     }
-    return replace(setup, inputs=setup.standardiser(encode(features, frame, tuned))), tuned
+    setup = replace(setup, inputs=setup.standardiser(encode(features, frame, tuned)))
+    return FineTuned(setup, peers[0].network, tuned)

@@ -1,5 +1,6 @@
 """One network, improved step by step while the validation rows agree."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from steadfit.sharpness import Sharpness
 from steadfit.training.internal import standalone
 
 _FOLDS = 5
+_CO_TEACHING, _LEAST_DOUBT = "fine-tuning with co-teaching and SAM", 0.02
 
 
 @standalone()
@@ -36,13 +38,15 @@ def fit_network(
     dataset: Dataset,
     goal: Goal,
     survey: OutOfFold,
+    teach: Callable[[Dataset], Tensor],
     threat: ColumnThreat | None,
     effort: Effort,
     seed: int,
 ) -> tuple[NetworkModel, OutOfFold, ModelSelection | None]:
     """Train one network, against the threat if there is one; on few rows, average several.
 
-    Of the `survey`, which is a quick blend's, only what is known of the labels goes further.
+    Of the `survey`, which is a quick blend's, only what is known of the labels goes further. Where
+    checks or votes tell more than the labels do, `teach` gives the posterior of some rows.
     """
     noise = survey.noise
     features, labels, unlabelled = dataset.features, dataset.labels, dataset.unlabelled
@@ -63,8 +67,18 @@ def fit_network(
     shared = dataset, goal, noise, survey.sample, effort, seed, standardiser, standardiser(encoded)
     setups = [Setup(*shared, split) for split in splits]
     if threat is None:
-        return *_for_the_objective(setups, frame), None
+        if labels.votes is not None or 0 < labels.is_checked.sum() < len(labels):
+            setups = [_taught(setup, survey, teach) for setup in setups]
+        return *_for_the_objective(setups, frame, survey.posterior), None
     return _against_the_threat(setups[0], threat)
+
+
+def _taught(setup: Setup, survey: OutOfFold, teach: Callable[[Dataset], Tensor]) -> Setup:
+    """Add the posterior. That of the rows to learn from owes nothing to the held-out ones."""
+    rows = torch.cat([setup.split.train, setup.split.validation]).unique()
+    posterior = survey.posterior.index_copy(0, rows, teach(setup.dataset.take(rows.numpy())))
+    note("The network learnt each row's posterior, as the checks or the votes give it.")
+    return replace(setup, noise=survey.noise, posterior=posterior)
 
 
 class _Member(NamedTuple):
@@ -85,16 +99,17 @@ class _Member(NamedTuple):
     dropped: list[str]
 
 
-def _for_the_objective(setups: list[Setup], frame: pd.DataFrame) -> tuple[NetworkModel, OutOfFold]:
+def _for_the_objective(
+    setups: list[Setup], frame: pd.DataFrame, posterior: Tensor
+) -> tuple[NetworkModel, OutOfFold]:
     members = []
     with progress_bar("Training the networks", len(setups)) as advance:
         for setup in setups:
             members.append(_improve(setup, frame))
             advance(1)
     rows = torch.cat([setup.split.held for setup in setups])
-    combiner, held = setups[0].calibrate(
-        torch.cat([member.logits for member in members]), rows, _FOLDS
-    )
+    judge = setups[0] if setups[0].posterior is None else replace(setups[0], posterior=posterior)
+    combiner, held = judge.calibrate(torch.cat([each.logits for each in members]), rows, _FOLDS)
     network = average([member.model.network for member in members])
     network = network.rescaled(combiner.weights[0], combiner.bias)
     plain = torch.cat([member.plain for member in members])
@@ -144,9 +159,18 @@ def _improve(setup: Setup, frame: pd.DataFrame) -> _Member:
 
     encoders: dict[str, TunedEncoder] = {}
     if setup.dataset.features.encoders:
+        frozen, start = setup, network
         with progress_bar("Fine-tuning the encoder"):
-            setup, encoders = fine_tune(setup, network, frame)
+            setup, network, encoders = fine_tune(frozen, [start], frame)
         record("fine-tuned encoder", kept=True)
+        if frozen.doubt >= _LEAST_DOUBT and frozen.effort.encoder_epochs > 1:
+            with progress_bar(f"Trying {_CO_TEACHING}"):
+                peer = replace(frozen, seed=frozen.seed + 1).new_network(ramps=True)
+                frozen.train(peer, **options)
+                tried = fine_tune(frozen, [start, peer], frame)
+            if kept := tried.setup.temperature(tried.network) < setup.temperature(network):
+                setup, network, encoders = tried
+            record(_CO_TEACHING, kept=kept)
     try:
         with progress_bar("Trying SelMix"):
             mixed = try_selmix(setup, network)
@@ -186,7 +210,7 @@ def _steps(setup: Setup) -> dict[str, list[dict[str, Any]]]:
     """The steps that these data call for, each with the options of `Setup.train` to try."""
     sharpness = [Sharpness(rho=radius, ascent="log") for radius in setup.effort.radii]
     steps: dict[str, list[dict[str, Any]]] = {
-        "loss corrected for wrong labels": [{"loss": setup.loss}] if setup.noise.matters else [],
+        "loss corrected for wrong labels": [{"loss": setup.loss}] if setup.is_noisy else [],
         "BiSAM": [{"sharpness": each} for each in sharpness],
         "FixMatch": [{"fixmatch": True}] if setup.unlabelled else [],
     }

@@ -2,6 +2,7 @@
 
 import warnings
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -20,7 +21,7 @@ def try_selmix(setup: Setup, start: RowNetwork) -> RowNetwork | None:
     Raises:
         InputError: If SelMix cannot run, as for an objective without a gradient.
     """
-    labels, goal, (train, validation, _) = setup.dataset.labels.best, setup.goal, setup.split
+    labels, goal, (train, validation, _) = setup.labels.best, setup.goal, setup.split
     if validation.equal(train):
         raise InputError("It needs validation rows, and there are too few rows to spare any.")
     judges = setup.folds(validation, 2) == 1
@@ -28,6 +29,7 @@ def try_selmix(setup: Setup, start: RowNetwork) -> RowNetwork | None:
     # SelMix needs every class. One that is too small to spare rows steers by its training rows.
     lacking = ~torch.isin(labels[train], labels[steering])
     steering, network = torch.cat([steering, train[lacking]]), deepcopy(start)
+    plain = replace(setup, dataset=replace(setup.dataset, labels=setup.labels), posterior=None)
     # Rules are judged later, once the decision rule is tuned.
     with warnings.catch_warnings(action="ignore", category=SteadfitWarning):
         result = selmix(
@@ -39,10 +41,10 @@ def try_selmix(setup: Setup, start: RowNetwork) -> RowNetwork | None:
             require=goal.require,
             classes=goal.classes,
             unlabelled=setup.unlabelled,
-            noise=setup.noise.transition if setup.noise.matters else None,
+            noise=setup.noise.transition if setup.is_noisy else None,
             rounds=setup.effort.network_steps // 10,
             device=current_device(),
-            collate=setup.collate,
+            collate=plain.collate,
             seed=setup.seed,
             progress=False,
         )

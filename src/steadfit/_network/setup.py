@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import OneCycleLR
 
+from steadfit._crowded import identity
 from steadfit._data.dataset import Dataset
 from steadfit._data.folds import assign_folds, split_off, validation_rows
 from steadfit._devices import current_device
@@ -25,6 +26,7 @@ from steadfit._sample import CheckedSample
 from steadfit.noise.internal import (
     TINY_CLASS,
     Combiner,
+    Labels,
     NoiseFit,
     NoiseModel,
     forward_corrected_loss,
@@ -98,6 +100,7 @@ class Setup:
         standardiser: How the inputs were made.
         inputs: The labelled rows, then the unlabelled ones.
         split: The three parts of the labelled rows.
+        posterior: Of each labelled row, if that is learnt in place of its label.
     """
 
     dataset: Dataset
@@ -109,6 +112,29 @@ class Setup:
     standardiser: Standardiser
     inputs: Standardised
     split: Split
+    posterior: Tensor | None = None
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the targets are to be read through T. A posterior has allowed for it already."""
+        return self.posterior is None and self.noise.matters
+
+    @property
+    def doubt(self) -> float:
+        """About what share of the training rows' targets name the wrong class."""
+        if self.posterior is None:
+            return self.noise.flipped
+        return 1 - float(self.posterior[self.split.train].amax(1).mean())
+
+    @cached_property
+    def labels(self) -> Labels:
+        """For the steps that need one class a row: the labels, or draws from the posterior."""
+        labels = self.dataset.labels
+        if self.posterior is None:
+            return labels
+        generator = torch.Generator().manual_seed(self.seed)
+        drawn = self.posterior.multinomial(1, generator=generator)[:, 0]
+        return Labels.of(drawn, labels.n_classes, weights=labels.weights)
 
     @property
     def unlabelled(self) -> list[int] | None:
@@ -143,11 +169,11 @@ class Setup:
     def loss(self, scores: Tensor, labels: Tensor, *, corrected: bool = True) -> Tensor:
         """Each row's loss, with logit adjustment and, for noisy labels, forward correction."""
         logits = scores - self.offsets.to(scores)
-        if corrected and self.noise.matters:
+        if corrected and self.is_noisy:
             return forward_corrected_loss(logits, labels, self.noise.transition)
         return nn.functional.cross_entropy(logits, labels, reduction="none")
 
-    def train(self, module: nn.Module, *, fixmatch: bool = False, **options: Any) -> None:
+    def train(self, *peers: nn.Module, fixmatch: bool = False, **options: Any) -> None:
         """Train in place through `train`, whose options replace the defaults here."""
         n_rows = len(self.split.train)
         batch_size = int(np.clip(n_rows // 32, 128, 1024))
@@ -167,7 +193,7 @@ class Setup:
         if fixmatch:
             defaults |= {"unlabelled": self.unlabelled, "augment": (lambda rows: rows, _masked)}
         train(
-            module,
+            peers if len(peers) > 1 else peers[0],
             self.split.train.tolist(),
             validation=self.split.validation.tolist(),
             device=current_device(),
@@ -175,7 +201,8 @@ class Setup:
             progress=False,
             **defaults | options,
         )
-        module.cpu()
+        for module in peers:
+            module.cpu()
 
     def scores(self, network: RowNetwork, rows: Tensor) -> Tensor:
         return network.logits(self.inputs, rows)
@@ -210,10 +237,11 @@ class Setup:
 
     def calibrate(self, logits: Tensor, rows: Tensor, n_folds: int) -> tuple[Combiner, OutOfFold]:
         """Scale and shift the logits of some rows, with T and the prior frozen."""
-        labels, folds = self.dataset.labels.take(rows), self.folds(rows, n_folds)
+        labels, folds = self.labels.take(rows), self.folds(rows, n_folds)
         thinned, effect = independent(logits[None], labels, self.dataset.groups[rows.numpy()])
         model = NoiseModel(logits[None], thinned)
-        combiner = model.calibrate(self.noise.transition)
+        taught = self.posterior is not None
+        combiner = model.calibrate(identity(labels.n_classes) if taught else self.noise.transition)
         inference = model.infer(combiner, self.noise.source)[1]
         # A class that stayed in training is not rarer for that: give it the others' mean bias.
         present = torch.isin(torch.arange(labels.n_classes), labels.best)
@@ -221,15 +249,17 @@ class Setup:
         lift = (shares @ combiner.bias / shares.sum() - combiner.bias) * ~present
         both = inference.probabilities, model.cross_fit(combiner, folds)
         probabilities, cross_fitted = ((each.log() + lift).softmax(1).float() for each in both)
-        found = probabilities, cross_fitted, inference.posterior.float()
+        posterior = inference.posterior if self.posterior is None else self.posterior[rows]
+        found = folds, self.noise, probabilities, cross_fitted, posterior.float(), effect
         held = OutOfFold(
-            labels, folds, self.noise, *found, effect, self.sample and self.sample.take(rows)
+            self.dataset.labels.take(rows), *found, self.sample and self.sample.take(rows)
         )
         return combiner._replace(bias=combiner.bias + lift), held
 
     @cached_property
     def _targets(self) -> tuple[Tensor, Tensor]:
-        return self.dataset.labels.best, self.dataset.labels.weights.float()
+        targets = self.labels.best if self.posterior is None else self.posterior
+        return targets, self.labels.weights.float()
 
 
 def _rise_and_fall(optimizer: torch.optim.Optimizer, total: int) -> OneCycleLR:

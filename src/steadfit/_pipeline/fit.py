@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -26,7 +27,7 @@ from steadfit._pipeline.excerpts import excerpts
 from steadfit._pipeline.memory import explaining_memory
 from steadfit._pipeline.predictor import BlendModel, Predictor
 from steadfit._pipeline.result import FitResult, Origin, RowResults, Summary
-from steadfit._pipeline.stacking import CrossFit, model_the_noise
+from steadfit._pipeline.stacking import CrossFit, model_the_noise, posterior_within
 from steadfit._pipeline.telling import telling_cells
 from steadfit.noise.internal import TINY_CLASS, Inference, Labels, stated_transition
 from steadfit.objectives.internal import Goal, Objective, Require, bind_goal
@@ -79,7 +80,10 @@ def fit(
         selection = None
         del folds  # It holds the encoded rows.
         if not in_blend_mode:
-            model, held, selection = fit_network(dataset, goal, held, threat, effort, config.seed)
+            teach = partial(posterior_within, learners=learners, stated=stated, seed=config.seed)
+            model, held, selection = fit_network(
+                dataset, goal, held, teach, threat, effort, config.seed
+            )
 
         # 4. Decide: tune the decision rule for the objective and the rules.
         decision = decide(goal, held, model, threat)

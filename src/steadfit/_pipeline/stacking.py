@@ -16,13 +16,13 @@ from steadfit._data.folds import assign_folds, validation_rows
 from steadfit._devices import current_device
 from steadfit._errors import InputError
 from steadfit._learners.correction import Correction
-from steadfit._learners.effort import Effort
+from steadfit._learners.effort import EFFORTS, Effort
 from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner
 from steadfit._learners.out_of_fold import OutOfFold, independent
 from steadfit._learners.scaling import Scaling
 from steadfit._learners.self_training import SELF_TRAINING
-from steadfit._notes import note, noting_warnings
+from steadfit._notes import collecting_notes, note, noting_warnings
 from steadfit._pipeline.checks import learn_from_checks, with_measured_rate
 from steadfit._pipeline.consensus import with_consensus
 from steadfit._pipeline.memory import check_memory, is_out_of_memory
@@ -152,6 +152,16 @@ def model_the_noise(folds: CrossFit, learners: Sequence[Learner], stated: Tensor
             stacked = folds.stack(noise.transition, noise.source)
             stages["second round"] = stacked.held.cross_fitted.argmax(1)
     return stacked._replace(held=replace(stacked.held, stages=stages, baseline=plain))
+
+
+def posterior_within(
+    dataset: Dataset, learners: Sequence[Learner], stated: Tensor | None, seed: int
+) -> Tensor:
+    """The posterior by a quick blend of these rows alone, so that no other row's label is in it."""
+    with collecting_notes():  # They would repeat those of the blend of all rows.
+        folds = CrossFit(dataset, EFFORTS["quick"], seed)
+        folds.train(learners)
+        return model_the_noise(folds, learners, stated).held.posterior
 
 
 def _fit_folds(

@@ -22,7 +22,7 @@ class Update(NamedTuple):
     """The same model, with more known about it.
 
     Attributes:
-        result: Its labels, ranks, posterior, noise rate and counts are new. Its `performance` is not.
+        result: All that it says of the labels is new. Its `performance` is not.
         score: Its objective, measured on the checked rows. None until they hold a random sample,
             in network mode, and once a check has named a new class.
     """

@@ -50,7 +50,9 @@ def to_check(result: FitResult, n: int) -> pd.DataFrame:
     return _with_cells(table, rows, listed)
 
 
-def suspect_table(result: FitResult, *, top: int | None = None, sample: int = 0) -> pd.DataFrame:
+def suspect_table(
+    result: FitResult, *, top: int | None = None, sample: int = 0, mixed: int | None = None
+) -> pd.DataFrame:
     """List suspects as text, worst first, then a random sample, then the rows already checked.
 
     Args:
@@ -58,12 +60,13 @@ def suspect_table(result: FitResult, *, top: int | None = None, sample: int = 0)
         top: How many suspects. By default all that are likelier wrong than right, and no fewer
             than 5% of the rows, since mistakes that a model has learnt look less suspect.
         sample: How many rows to draw at random.
+        mixed: In place of both, how many rows to draw as `to_check` does.
     """
     rows = result.require_rows()
     labels, order, p_wrong = rows.labels, ranked(rows), rows.p_wrong.numpy()
     if top is None:
         top = max(int((p_wrong[order] > 0.5).sum()), int(_LEAST_SHARE * len(order)), _LEAST_LISTED)
-    suspects, drawn = draw_rows(result, top, sample)
+    suspects, drawn = rows_to_check(result, mixed) if mixed else draw_rows(result, top, sample)
     done = np.flatnonzero((labels.is_checked & ~labels.is_trusted).numpy())
     listed, draws, rounds = (
         np.concatenate([suspects, drawn, done]),
