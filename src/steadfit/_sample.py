@@ -58,6 +58,10 @@ class Estimate(NamedTuple):
         high = self.ends(float(stdtrit(_DEGREES, 1 - (1 - LEVEL) / 2 / len(self.value))))[1]
         return torch.stack([self.value.min(), self.ends()[0].min(), high.min()]).clamp(0, 1)
 
+    def complement(self) -> "Estimate":
+        """Of one minus these shares."""
+        return Estimate(1 - self.value, 1 - self.centre, self.error, self.rise, self.fall)
+
     def means(self, groups: Tensor) -> "Estimate":
         """The mean over each group of classes that has any."""
         mean = (groups / groups.sum(1, keepdim=True))[groups.any(1)].double()
@@ -170,9 +174,10 @@ class Measurement(NamedTuple):
 
     def rules(self, goal: Goal) -> Tensor:
         """What each rule bounds, as rows of [value, low, high]."""
-        found = [
-            self.per_class(rule.metric).means(goal.groups(rule)).worst() for rule in goal.require
-        ]
+        found = []
+        for rule in goal.require:
+            own = self.per_class(rule.metric).means(goal.groups(rule))
+            found.append((own if rule.at_most is None else own.complement()).worst())
         return torch.stack(found) if found else self.confusion.new_zeros(0, 3)
 
     def score(self, goal: Goal) -> Tensor:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import joblib
 import torch
+from joblib.parallel import get_active_backend
 from threadpoolctl import threadpool_limits
 
 from steadfit._errors import InputError
@@ -34,14 +35,25 @@ def using_threads(n_jobs: int | None) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def run_tasks(tasks: Sequence[Callable[[], T]], on_result: Callable[[T], None]) -> list[T]:
+def on_a_cluster() -> bool:
+    """Tell whether the user has handed joblib's tasks to a backend such as Dask's or Ray's."""
+    return type(get_active_backend()[0]).__module__ != "joblib._parallel_backends"
+
+
+def run_tasks(
+    tasks: Sequence[Callable[[], T]], on_result: Callable[[T], None] = lambda _: None
+) -> list[T]:
     """Run tasks side by side, dividing torch's threads among them, and pass on their notes.
 
     Small problems keep several threads busy this way alone.
     """
     threads, results = torch.get_num_threads(), []
     workers = min(threads, _MOST_WORKERS)
-    parallel = joblib.Parallel(workers, prefer="threads", return_as="generator")
+    # At -1, a cluster with one worker left would have joblib run everything here.
+    options = (
+        {"n_jobs": max(2, len(tasks)), "batch_size": 1} if on_a_cluster() else {"n_jobs": workers}
+    )
+    parallel = joblib.Parallel(**options, prefer="threads", return_as="generator")
     with using_threads(threads // workers if workers > 1 else None):
         for result, notes in parallel(map(joblib.delayed(_run), tasks)):
             for text, caution in notes.items():

@@ -3,7 +3,8 @@
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -20,13 +21,22 @@ from steadfit._data.encoded import describe_problems
 from steadfit._devices import using_device
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit._pipeline.config import Config
+from steadfit._pipeline.defer import deferred, least_regret
 from steadfit._pipeline.evaluate import score_predictions
+from steadfit._pipeline.explain import (
+    Phrase,
+    by_input_column,
+    column_effects,
+    require_reasons,
+    word_effects,
+)
 from steadfit._pipeline.inputs import n_columns, naming_of, prediction_frame, training_frame
-from steadfit._pipeline.predictor import Prediction, no_answer
+from steadfit._pipeline.predictor import Prediction, no_answer, sorting
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import showing_progress
 from steadfit._report.annotators import annotators, consensus
 from steadfit._report.suspects import label_issues, to_check
+from steadfit._report.words import compact_sentences
 from steadfit._storage.model import load_model, save_model, save_report
 from steadfit._threads import using_threads
 from steadfit._torch_defaults import torch_defaults
@@ -45,7 +55,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
     Args:
         objective: A name such as "min_recall", an object from `steadfit.objectives`, or any
             function of the confusion matrix C[true, predicted] for which higher is better.
-        require: Rules such as "recall[fraud]>=0.9".
+        require: Rules such as "recall[fraud]>=0.9" or "coverage[fraud]<=0.1".
         learners: A list of what to stack: "default" for steadfit's own learners; any scikit-learn
             classifier or Pipeline; or columns of X that hold probabilities, as
             "probabilities:PREFIX" or a dict from each class to its column.
@@ -74,6 +84,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             is checked, the confidence only ranks the rows, and may be far too high.
         annotators_: After such a fit, each annotator's votes, agreement with the others, estimated
             skill, votes on rows checked at random, how many of those were right, and mix-ups.
+        feature_importances_: For each column of X, its share in what moves the probabilities.
         notes_: What the fit had to say about the data, such as the columns that it left out.
     """
 
@@ -115,6 +126,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         groups: Any = None,
         checked: Any = None,
         votes: Any = None,
+        time: Any = None,
     ) -> Self:
         """Learn from the rows of X.
 
@@ -128,6 +140,8 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             votes: Several annotators' answers: a frame with X's index and a column an annotator,
                 blank where one gave none; or a frame with the columns row, annotator and label.
                 A row with no y is given the label with the strongest votes, so y may be None.
+            time: A date or a number a row, or the name of a column, which is then no feature.
+                Each row is judged by a model of earlier rows.
         """
         from steadfit._pipeline.fit import fit  # Prediction loads no training code.
 
@@ -152,12 +166,16 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
                 groups=groups,
                 checked=checked,
                 votes=votes,
+                time=time,
             )
         _warn([*result.summary.cautions, *result.performance.warnings])
         return self._adopt(replace(result, predictor=replace(result.predictor, naming=naming)))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class that serves the objective best, for each row; None if its image is damaged."""
+        """The class that serves the objective best, for each row; None if its image is damaged.
+
+        X may also be a dict with one row's cells, or a list of such dicts.
+        """
         indices = self._predict(X).indices.numpy()
         labels = self._result.predictor.classes[indices]
         return np.where(indices < 0, np.array(None), labels) if (indices < 0).any() else labels
@@ -165,7 +183,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each true class, shape `(rows, classes)`."""
         probabilities = self._predict(X).probabilities.numpy()
-        return probabilities.take(_sorting(self._result.predictor.classes), axis=1)
+        return probabilities.take(sorting(self._result.predictor.classes), axis=1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The objective on the labelled rows of X, with y taken as it is. Higher is better.
@@ -206,6 +224,63 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"n must be a number of rows, 1 or more; got {n!r}.")
         return to_check(self._result, int(n))
 
+    def explain(self, X: Any, *, words: bool = False) -> pd.DataFrame:
+        """How much each column raised the probability of each row's predicted class.
+
+        The frame has X's index and the model's columns. Its cells are Shapley values, against a
+        typical row of each class.
+
+        Args:
+            X: The rows.
+            words: Give instead a line for each word of each text, with the columns `column`,
+                `word` and `effect`: how far the log-odds fall without that word.
+        """
+        check_is_fitted(self)
+        predictor, frame = self._result.predictor, prediction_frame(X, self._result)
+        require_reasons(predictor)
+        predictions = self._predict(frame, framed=True).indices
+        with self._working():
+            if not words:
+                effects = column_effects(predictor, frame, predictions)
+                return pd.DataFrame(effects, frame.index, predictor.columns)
+            found = pd.DataFrame(
+                word_effects(predictor, frame, predictions), columns=Phrase._fields
+            )
+        return found.drop(columns="row").set_axis(frame.index[found["row"].astype(int)])
+
+    def defer(self, X: Any, share: float) -> np.ndarray:
+        """Mark the rows for a person to decide: those on which that helps the objective most.
+
+        On rows like the training rows, they are about this share.
+        """
+        check_is_fitted(self)
+        least = least_regret(self._result, share)
+        return deferred(self._result.predictor.decision_rule, self._predict(X).probabilities, least)
+
+    def compact(self, X: Any) -> "SteadfitClassifier":
+        """Give a new fitted classifier: one small network, taught by this one, holding no rows.
+
+        Its decision rule is tuned and judged anew. Its last note says what it lost.
+
+        Args:
+            X: The rows that this one was fitted to, in the same order.
+        """
+        from steadfit._pipeline.compact import compact
+
+        check_is_fitted(self)
+        with self._working(), showing_progress(self.verbose):
+            result = compact(self._result, prediction_frame(X, self._result))
+        fresh = [text for text in result.summary.cautions if text not in self.notes_]
+        _warn([*fresh, *result.performance.warnings])
+        return clone(self).set_params(learners="default")._adopt(result)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a compact model, or one of network mode, as a file for onnxruntime."""
+        from steadfit._storage.export import export_onnx
+
+        check_is_fitted(self)
+        export_onnx(self._result.predictor, Path(path))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model folder. An earlier model there is replaced; anything else is refused.
 
@@ -225,8 +300,21 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
     def label_issues_(self) -> pd.DataFrame:
         check_is_fitted(self)
         if self._result.rows is None:
-            raise AttributeError("label_issues_ needs the folder's held_out.safetensors.")
+            raise AttributeError(
+                "label_issues_ needs the full model, and its held_out.safetensors."
+            )
         return label_issues(self._result)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        check_is_fitted(self)
+        predictor = self._result.predictor
+        if predictor.importances is None or predictor.importances.isnan().any():
+            raise AttributeError(
+                "This model has no feature_importances_: it is of a sparse matrix, has over 300 "
+                "columns and no trees, learnt nothing, or is from an earlier steadfit."
+            )
+        return by_input_column(predictor)
 
     @property
     def consensus_(self) -> pd.DataFrame:
@@ -248,12 +336,12 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _adopt(self, result: FitResult) -> Self:
-        self._result, order = result, _sorting(result.predictor.classes)
+        self._result, order = result, sorting(result.predictor.classes)
         self.classes_ = result.predictor.classes[order]
         self.noise_rate_ = math.nan if result.noise.rate is None else result.noise.rate
         self.noise_interval_ = result.noise.interval
         self.transition_matrix_ = result.noise.transition.numpy()[np.ix_(order, order)]
-        self.notes_ = [*result.summary.notes, *result.summary.cautions]
+        self.notes_ = [*result.summary.notes, *result.summary.cautions, *compact_sentences(result)]
         self.n_features_in_ = n_columns(result)
         if naming_of(result) == "name":
             self.feature_names_in_ = np.array(result.predictor.input_columns, dtype=object)
@@ -261,17 +349,20 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             del self.feature_names_in_
         return self
 
-    def _predict(self, X: Any) -> Prediction:
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with torch_defaults(), using_threads(self.n_jobs), using_device(self.device):
+            yield
+
+    def _predict(self, X: Any, *, framed: bool = False) -> Prediction:
         check_is_fitted(self)
-        frame = prediction_frame(X, self._result)
-        with (
-            torch_defaults(),
-            using_threads(self.n_jobs),
-            using_device(self.device),
-            torch.no_grad(),
-        ):
-            prediction = self._result.predictor.predict(frame)
-        _warn(describe_problems(prediction.problems))
+        frame, predictor = (
+            X if framed else prediction_frame(X, self._result),
+            self._result.predictor,
+        )
+        with self._working(), torch.no_grad():
+            prediction = predictor.predict(frame)
+        _warn(describe_problems(prediction.problems) + predictor.drift(prediction.histograms))
         if unanswered := int((~prediction.answered).sum()):
             _warn([no_answer(unanswered)])
         return prediction
@@ -283,14 +374,6 @@ def load(path: str | os.PathLike[str]) -> SteadfitClassifier:
         result = load_model(Path(path))
     options = dict(vars(result.summary.config))
     return SteadfitClassifier(random_state=options.pop("seed"), **options)._adopt(result)
-
-
-def _sorting(classes: np.ndarray) -> np.ndarray:
-    """From the model's order of the classes, where "10" follows "9", to scikit-learn's."""
-    try:
-        return np.argsort(classes)
-    except TypeError:  # Mixed types have no such order.
-        return np.arange(len(classes))
 
 
 def _as_labels(y: Any) -> Any:

@@ -122,13 +122,13 @@ def test_a_network_learns_the_posterior_and_never_the_held_out_checks(monkeypatc
     from steadfit._pipeline import fit
 
     (features, given, true), (fresh, _, truth) = mistaken(), mistaken(2000, seed=5)
-    teach, seen = fit.posterior_within, []
+    teach, seen = fit.blend_of, []
 
-    def spy(dataset, **options):
+    def spy(dataset, *recipe):
         seen.append(len(dataset.labels))
-        return teach(dataset, **options)
+        return teach(dataset, *recipe)
 
-    monkeypatch.setattr(fit, "posterior_within", spy)
+    monkeypatch.setattr(fit, "blend_of", spy)
     model = SteadfitClassifier(effort="quick", mode="network")
     assert model.fit(features, given, checked=first(true, 120)).score(fresh, truth) > 0.92
     assert seen == [900 - len(model._result.rows.held.labels)]

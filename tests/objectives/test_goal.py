@@ -42,7 +42,7 @@ def test_any_text_gives_a_valid_rule_or_an_input_error(text):
         rule = Requirement.parse(text)
     except InputError:
         return
-    assert 0 <= rule.at_least <= 1
+    assert 0 <= (rule.at_most if rule.at_least is None else rule.at_least) <= 1
 
 
 def test_rule_values_margins_and_batches():
@@ -165,7 +165,7 @@ def test_a_function_is_scored_on_batches_and_only_its_name_is_saved(function, di
         (lambda: bound(require="recall[aa]>=0.9"), "Did you mean 'a'"),
         (lambda: bound(require="recal[a]>=0.9"), "Did you mean 'recall'"),
         (lambda: bound(require="recall[a]>=90"), "write 0.9"),
-        (lambda: bound(require="recall[a]<=0.9"), "use >="),
+        (lambda: bound(require="recall[a]<0.9"), "Use >="),
         (lambda: bound(require="recall[a]"), "in quotes"),
         (lambda: bound(require=0.9), "not a rule"),
         (lambda: bound(require="coverage[*]>=0.34"), "contradict"),

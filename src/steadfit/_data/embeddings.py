@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,11 +18,13 @@ from steadfit._data.encoded import Problems
 from steadfit._data.encoder_spec import EncoderSpec, require_extra
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit._progress import progress_bar
+from steadfit._threads import on_a_cluster, run_tasks
 
 if TYPE_CHECKING:
     from steadfit._data.encoders import Encoder
 
 _BATCH = {"text": 32, "image": 16}
+_BATCHES_A_TASK, _TASKS_AT_ONCE = 8, 1000
 _FORMAT = 1  # Raised whenever the same cell would embed differently.
 
 
@@ -138,23 +141,40 @@ def _compute(
     spec: EncoderSpec, tuned: "Encoder | None", name: str, cells: list[str], broken: dict[str, str]
 ) -> Iterator[tuple[list[str], np.ndarray]]:
     """Yield batches of cells with their vectors, and enter the others in `broken`."""
+    cells = sorted(cells, key=len)  # Texts of like length need little padding.
+    remote = on_a_cluster() and tuned is None
+    size = _BATCH[spec.kind] * (_BATCHES_A_TASK if remote else 1)
+    tasks = [
+        partial(_embed, spec, tuned, cells[start : start + size])
+        for start in range(0, len(cells), size)
+    ]
+    with progress_bar(f"Embedding {name}", len(cells)) as advance:
+        for start in range(0, len(tasks), _TASKS_AT_ONCE):  # The cache then keeps what is done.
+            wave = tasks[start : start + _TASKS_AT_ONCE]
+            for batches, faults in run_tasks(wave) if remote else (task() for task in wave):
+                broken.update(faults)
+                yield from batches
+                advance(len(faults) + sum(len(batch) for batch, _ in batches))
+
+
+def _embed(
+    spec: EncoderSpec, tuned: "Encoder | None", cells: list[str]
+) -> tuple[list[tuple[list[str], np.ndarray]], dict[str, str]]:
     import torch
 
     from steadfit._data.encoders import frozen_encoder
 
-    encoder = tuned or frozen_encoder(spec)
-    cells = sorted(cells, key=len)  # Texts of like length need little padding.
-    size = _BATCH[spec.kind]
-    with progress_bar(f"Embedding {name}", len(cells)) as advance:
-        for batch in (cells[start : start + size] for start in range(0, len(cells), size)):
-            prepared = {}
-            for cell in batch:
-                try:
-                    prepared[cell] = encoder.prepare(cell)
-                except InputError as error:
-                    broken[cell] = str(error)
-            if prepared:
-                with torch.inference_mode():
-                    vectors = encoder(encoder.collate(list(prepared.values())))
-                yield list(prepared), vectors.cpu().numpy()
-            advance(len(batch))
+    encoder, size = tuned or frozen_encoder(spec), _BATCH[spec.kind]
+    batches, broken = [], {}
+    for start in range(0, len(cells), size):
+        prepared = {}
+        for cell in cells[start : start + size]:
+            try:
+                prepared[cell] = encoder.prepare(cell)
+            except InputError as error:
+                broken[cell] = str(error)
+        if prepared:
+            with torch.inference_mode():
+                vectors = encoder(encoder.collate(list(prepared.values())))
+            batches.append((list(prepared), vectors.cpu().numpy()))
+    return batches, broken

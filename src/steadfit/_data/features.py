@@ -60,6 +60,11 @@ class Features:
         return [name for column in self.types for name in column.number_names]
 
     @property
+    def number_sources(self) -> list[str]:
+        """The column that each of those comes from."""
+        return [column.name for column in self.types for _ in column.number_names]
+
+    @property
     def raw_numbers(self) -> np.ndarray:
         """Marks the `number_names` that are the user's own numbers, not dates or booleans."""
         marks = [column.kind == "number" for column in self.types for _ in column.number_names]
@@ -84,6 +89,27 @@ class Features:
     def image_columns(self) -> list[str]:
         """The columns of image paths."""
         return [column.name for column in self._of("image")]
+
+    @property
+    def content_columns(self) -> list[str]:
+        """The columns of image paths, and then of free text."""
+        return self.image_columns + self.text_columns
+
+    @property
+    def embedding_spans(self) -> dict[str, slice]:
+        """Each column's part of `Encoded.embeddings`."""
+        spans, start = {}, 0
+        for column in self._of(*self.encoders):
+            spans[column.name] = slice(start, start := start + self.encoders[column.kind].width)
+        return spans
+
+    def has_content(self, rows: Encoded) -> np.ndarray:
+        """Mark the cells of the `content_columns` that are not empty."""
+        filled = [rows.embeddings[:, self.embedding_spans[n]].any(1) for n in self.image_columns]
+        for start in range(0, self.ngram_width, NGRAM_WIDTH):
+            assert rows.ngrams is not None
+            filled.append(rows.ngrams[:, start : start + NGRAM_WIDTH].getnnz(1) > 0)
+        return np.array(filled, bool).reshape(len(filled), len(rows)).T
 
     @property
     def ngram_width(self) -> int:

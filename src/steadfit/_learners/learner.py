@@ -22,6 +22,7 @@ class FittedLearner(ABC):
     """A model of one fold. A subclass gives the `kind` that names it in the model folder."""
 
     kind: ClassVar[str]
+    reads_frame: ClassVar[bool] = False  # Whether it needs the rows as the user gave them.
 
     def __init_subclass__(cls, kind: str) -> None:
         cls.kind, KINDS[kind] = kind, cls

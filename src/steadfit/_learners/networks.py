@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Literal, Self
 
@@ -87,7 +87,11 @@ class Networks(FittedLearner, kind="networks"):
     @torch.no_grad()
     def logits(self, inputs: Inputs) -> Tensor:
         # In float64, so that a row's answer does not depend on the batch it comes in.
-        return deepcopy(self.module).double()(inputs.dense.double()).mean(0)
+        return self._exact(inputs.dense.double()).mean(0)
+
+    @cached_property
+    def _exact(self) -> TableNetwork:
+        return deepcopy(self.module).double()
 
     def state(self) -> dict[str, Any]:
         return self.module.state_dict()

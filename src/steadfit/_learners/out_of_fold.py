@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from steadfit._crowded import row_blocks
-from steadfit._sample import CheckedSample
+from steadfit._sample import CheckedSample, Measurement
 from steadfit.noise.internal import (
     LEAST_SAMPLE,
     TINY_CLASS,
@@ -40,6 +40,7 @@ class OutOfFold:
         stages: The predictions after each stage of learning. The first is a plain baseline.
         baseline: The plain baseline's probabilities of the given label.
         table: Under a threat, the network's inputs, to attack a new decision rule.
+        periods: In order of time, each row's. `cross_fitted` is then by the earlier periods.
     """
 
     labels: Labels
@@ -53,6 +54,14 @@ class OutOfFold:
     stages: dict[str, Tensor] = field(default_factory=dict)
     baseline: Tensor | None = None
     table: Tensor | None = None
+    periods: Tensor | None = None
+
+    @property
+    def counted(self) -> Labels:
+        """The labels that judge. The first period has no earlier one, and so no weight."""
+        if self.periods is None:
+            return self.labels
+        return replace(self.labels, weights=self.labels.weights * (self.periods > 0))
 
     @property
     def fold_masks(self) -> Tensor:
@@ -61,12 +70,10 @@ class OutOfFold:
 
     def n_rows(self, kind: LabelKind) -> int:
         """How many rows judge by this kind of label."""
-        trusted = self.labels.is_trusted
+        rows = self.labels.is_trusted == (kind == "trusted")
         if kind == "checked":
-            return (
-                0 if self.sample is None else int(((self.sample.stands_for > 0) & ~trusted).sum())
-            )
-        return int(trusted.sum() if kind == "trusted" else (~trusted).sum())
+            rows &= self.sample is not None and self.sample.stands_for > 0
+        return int((rows if self.periods is None else rows & (self.periods > 0)).sum())
 
     @property
     def measured_by(self) -> LabelKind | None:
@@ -104,31 +111,41 @@ class OutOfFold:
 
     def tune(self, goal: Goal, *, headroom: bool = True) -> DecisionRule:
         """Tune the decision rule on counts made with q, and never with the raw labels."""
-        return self._tune(goal, self.probabilities, slice(None), headroom)
+        probabilities = self.probabilities if self.periods is None else self.cross_fitted
+        return self._tune(goal, probabilities, slice(None), headroom)
 
     def predict(self, goal: Goal, *, headroom: bool = True) -> Tensor:
-        """Predict each fold by a decision rule that was tuned on the other folds."""
-        predictions = torch.zeros_like(self.folds)
-        for fold in self.fold_masks:
-            decision_rule = self._tune(goal, self.cross_fitted, ~fold, headroom)
+        """Predict each fold by a decision rule that was tuned on the others, or on earlier ones."""
+        predictions, periods = torch.zeros_like(self.folds), self.periods
+        parts = [(fold, ~fold) for fold in self.fold_masks]
+        if periods is not None:
+            parts = [(periods == at, periods < at) for at in periods.unique()[1:]]
+        for fold, others in parts:
+            decision_rule = self._tune(goal, self.cross_fitted, others, headroom)
             predictions[fold] = decision_rule.predict(self.cross_fitted[fold])
         return predictions
+
+    def measure(self, predictions: Tensor) -> Measurement:
+        """Count predictions against the true classes, by the checked sample."""
+        assert self.sample is not None
+        return self.sample.measure(self.counted, predictions)
 
     def confusion(self, predictions: Tensor, kind: LabelKind) -> Tensor:
         """C[true, predicted], going by one kind of label."""
         if kind == "checked" and self.sample is not None:
-            return self.sample.measure(self.labels, predictions).confusion
+            return self.measure(predictions).confusion
         return self.tally(predictions, kind).confusion
 
     def tally(self, predictions: Tensor, kind: LabelKind) -> Tally:
         """Count predictions against the rows that have this kind of label, with no guesses."""
+        labels = self.counted
         if kind == "checked" and self.sample is not None:
-            return tally_checked(self.labels, predictions, self.sample.stands_for)
+            return tally_checked(labels, predictions, self.sample.stands_for)
         if kind == "trusted":
-            return tally_checked(self.labels, predictions, self.labels.is_trusted.double())
-        weights = self.labels.weights * ~self.labels.is_trusted / self.design_effect
+            return tally_checked(labels, predictions, labels.is_trusted.double())
+        weights = labels.weights * ~labels.is_trusted / self.design_effect
         transition = self.noise.transition if kind == "corrected" else None
-        return tally_given(replace(self.labels, weights=weights), predictions, transition)
+        return tally_given(replace(labels, weights=weights), predictions, transition)
 
     def _tune(self, goal: Goal, p: Tensor, rows: Tensor | slice, headroom: bool) -> DecisionRule:
         tiny, weights = torch.tensor(goal.counts) < TINY_CLASS, self.labels.weights[rows]

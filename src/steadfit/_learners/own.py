@@ -30,6 +30,8 @@ _BY_CLASS = ("class_weight", "class_weights", "sampling_strategy")  # Parameters
 class Estimator(FittedLearner, kind="estimator"):
     """A fitted clone, whose labels 0, 1, ... stand for the classes `present` in its fold."""
 
+    reads_frame = True
+
     name: str
     estimator: Any
     columns: list[str]
@@ -60,8 +62,8 @@ class Estimator(FittedLearner, kind="estimator"):
     def state(self) -> NoReturn:
         raise InputError(
             f"This model holds your own estimator, {self.name}, and a model folder stores no code. "
-            "Keep it as you would any estimator, with pickle or joblib.dump; "
-            "report(path) writes its report."
+            "compact(X) gives a small model that can be saved. Or keep this one as you would any "
+            "estimator, with pickle or joblib.dump; report(path) writes its report."
         )
 
 

@@ -22,6 +22,8 @@ _ROUNDING = 1e-3
 class Probabilities(FittedLearner, kind="probabilities"):
     """Reads one column for each class. Classes with no column, or an empty cell, share the rest."""
 
+    reads_frame = True
+
     columns: list[str | None]
 
     def logits(self, inputs: Inputs) -> Tensor:

@@ -1,14 +1,16 @@
 """The model of `network` mode: one network, behind any fine-tuned encoders."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from steadfit._data.encoded import Encoded, Problems
+from steadfit._data.encoded import Encoded
 from steadfit._data.encoder_spec import EncoderSpec
 from steadfit._data.encoders import Encoder, load_encoder
 from steadfit._data.features import Features
@@ -55,9 +57,19 @@ class NetworkModel:
     network: RowNetwork
     encoders: Mapping[str, TunedEncoder]
 
-    def predict(self, features: Features, frame: pd.DataFrame) -> tuple[Tensor, Problems]:
-        """The float64 probabilities of the true class, and the cells that could not be used."""
-        encoded = encode(features, frame, self.encoders)
-        logits = self.network.logits(self.standardiser(encoded), torch.arange(len(encoded)))
-        logits = logits.index_fill(0, torch.from_numpy(encoded.unreadable), torch.nan)
-        return logits.softmax(1), encoded.problems
+    n_folds: ClassVar[int] = 1
+    reads_frame: ClassVar[bool] = False
+
+    def encode(self, features: Features, frame: pd.DataFrame) -> Encoded:
+        """Give the second argument of `probabilities`."""
+        return encode(features, frame, self.encoders)
+
+    def probabilities(
+        self, frame: pd.DataFrame, encoded: Encoded, fold: int | None = None
+    ) -> Tensor:
+        """Of the true class, in float64."""
+        return self._exact.logits(self.standardiser(encoded), torch.arange(len(encoded))).softmax(1)
+
+    @cached_property
+    def _exact(self) -> RowNetwork:
+        return deepcopy(self.network).double()

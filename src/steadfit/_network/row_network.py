@@ -13,7 +13,7 @@ from steadfit._network.standardiser import Standardised
 
 _CHUNK = 1024
 # Stored models rely on these two.
-_STRAIGHT = 3.0  # Standard units, beyond which a number's effect grows only as its logarithm.
+STRAIGHT = 3.0  # Standard units, beyond which a number's effect grows only as its logarithm.
 _NGRAM_GAIN = 4.0
 
 
@@ -61,7 +61,7 @@ class RowNetwork(nn.Module):
         table = table.nan_to_num(0)
         if self.is_linear:
             return self.head(table)
-        parts = [_STRAIGHT * (table / _STRAIGHT).asinh()]
+        parts = [STRAIGHT * (table / STRAIGHT).asinh()]
         if len(self.edges):
             lengths = self.edges.diff()
             climbed = table[:, : len(self.edges), None] - self.edges[:, :-1]
@@ -82,7 +82,8 @@ class RowNetwork(nn.Module):
     @torch.no_grad()
     def logits(self, inputs: Standardised, rows: Tensor) -> Tensor:
         """Run some rows in float64, so that a row's answer does not depend on its batch."""
-        exact, batches = deepcopy(self).double(), map(inputs.batch, rows.split(_CHUNK))
+        exact = self if self.bag.dtype == torch.float64 else deepcopy(self).double()
+        batches = map(inputs.batch, rows.split(_CHUNK))
         return torch.cat([exact(table.double(), *rest) for table, *rest in batches])
 
     @torch.no_grad()

@@ -184,7 +184,7 @@ class Setup:
             "loss": self.loss,
             "score": "loss",
             "optimizer": partial(adamw, lr=0.005),
-            "scheduler": _rise_and_fall,
+            "scheduler": rise_and_fall,
             "epochs": epochs,
             "patience": max(5, epochs // 4),
             "batch_size": batch_size,
@@ -262,7 +262,8 @@ class Setup:
         return targets, self.labels.weights.float()
 
 
-def _rise_and_fall(optimizer: torch.optim.Optimizer, total: int) -> OneCycleLR:
+def rise_and_fall(optimizer: torch.optim.Optimizer, total: int) -> OneCycleLR:
+    """The schedule of every network's learning rate."""
     rates = [group["lr"] for group in optimizer.param_groups]
     return OneCycleLR(optimizer, rates, max(total, 20), pct_start=0.1, cycle_momentum=False)
 

@@ -12,7 +12,7 @@ from steadfit._data.encoded import Encoded
 from steadfit._learners.scaling import Layout
 
 _MOST_NGRAMS = 2**15
-_FARTHEST = 1e12  # In standard units; beyond it, sums could overflow in float32.
+FARTHEST = 1e12  # In standard units; beyond it, sums could overflow in float32.
 
 
 class Standardised(NamedTuple):
@@ -84,7 +84,7 @@ class Standardiser(Layout):
     def numbers(self, raw: np.ndarray) -> np.ndarray:
         """From the user's units to standard ones."""
         with np.errstate(over="ignore"):
-            return ((raw - self.centre) / self.scale).clip(-_FARTHEST, _FARTHEST)
+            return ((raw - self.centre) / self.scale).clip(-FARTHEST, FARTHEST)
 
     def embeddings(self, vectors: Tensor) -> Tensor:
         """Centre and scale the encoders' vectors, keeping their gradient."""

@@ -77,7 +77,7 @@ def assess_held_out(
 
     def score(of: Tensor) -> float:
         if headline == "checked" and held.sample is not None:
-            return float(held.sample.measure(held.labels, of).score(goal)[0])
+            return float(held.measure(of).score(goal)[0])
         return float(goal.score(compact(held.confusion(of, headline))))
 
     stages = {

@@ -39,11 +39,11 @@ def unmet_rules(goal: Goal, held: OutOfFold, decision: Decision, *, attacked: bo
         names = " and ".join(map(str, next(pairs, goal.require)))
         return [
             f"{names} can each be met, but cannot be met together. This is the nearest model. "
-            "Lower one of those floors, or add rows or columns."
+            "Relax one of them, or add rows or columns."
         ]
     return [
         f"{text} cannot be met{' under attack' if attacked else ''}. This is the nearest model, "
-        f"which falls short by {100 * gap:.1f} points on the rows it was tuned on. Lower the "
-        "floor, or add rows or columns."
+        f"which falls short by {100 * gap:.1f} points on the rows it was tuned on. Relax the "
+        "rule, or add rows or columns."
         for text, gap in shortfall.items()
     ]

@@ -46,7 +46,7 @@ def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Ev
             f"The target holds only {listing(classes[n:])}, which the training labels do not. "
             f"{suggest(classes[n], classes[:n])}"
         )
-    notes = describe_problems(prediction.problems)
+    notes = describe_problems(prediction.problems) + predictor.drift(prediction.histograms)
     if unseen := int(counts[n:].sum()):
         notes.append(
             f"The target holds {listing(classes[n:])}, which the training labels do not. Those "

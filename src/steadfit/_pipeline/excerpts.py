@@ -2,8 +2,10 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -24,19 +26,24 @@ class Excerpt(NamedTuple):
     image: str | None
 
 
-def excerpts(dataset: Dataset, p_wrong: Tensor) -> dict[int, Excerpt]:
-    """Quote the top suspects, by their position among all rows."""
+def excerpts(
+    dataset: Dataset, p_wrong: Tensor, telling: Callable[[np.ndarray], list[list[str]]]
+) -> dict[int, Excerpt]:
+    """Quote the top suspects by their position among all rows. `telling` orders their columns."""
     features = dataset.features
     order = p_wrong.masked_fill(dataset.labels.is_checked, -1).argsort(descending=True, stable=True)
     top = order[:SUSPECTS_SHOWN].numpy()
-    frame = flatten(dataset.frame.iloc[top], features.columns)
-    columns = (features.text_columns or features.columns or list(frame))[:_MOST_CELLS]
+    columns = [
+        list(dict.fromkeys(features.text_columns + own))[:_MOST_CELLS] for own in telling(top)
+    ]
+    frame = dataset.frame.iloc[top]
+    frame = flatten(frame, [*features.columns, *{name for own in columns for name in own}])
     images: list[bytes | None] = [None] * len(top)
     if features.image_columns:
         images = [thumbnail(cell) for cell in features.cells(frame, features.image_columns[0])]
     return {
         int(position): Excerpt(
-            {name: short_text(frame[name].iloc[row]) for name in columns},
+            {name: short_text(frame[name].iloc[row]) for name in columns[row] if name in frame},
             b64encode(image).decode() if image else None,
         )
         for row, (position, image) in enumerate(zip(dataset.positions[top], images, strict=True))

@@ -11,7 +11,7 @@ from steadfit._learners.out_of_fold import LabelKind, OutOfFold
 from steadfit._sample import Measurement
 from steadfit.noise.internal import Tally
 from steadfit.objectives import precision, recall
-from steadfit.objectives.internal import Goal, interval
+from steadfit.objectives.internal import Goal, as_shown, floor_of, interval
 
 _MENDED = 0.1  # Of the errors, by the mean of the folds, which together see a quarter more rows.
 
@@ -29,7 +29,7 @@ class Figure(NamedTuple):
 
 
 class RuleResult(NamedTuple):
-    """How a rule fared. Its margin is its value minus its floor."""
+    """How a rule fared. Its margin is what it has to spare, and negative if it is missed."""
 
     rule: str
     figure: Figure | None
@@ -64,7 +64,7 @@ def held_out_figures(
 ) -> Assessment:
     """Assess held-out predictions. A model that is a mean `of_folds` may do better than they."""
     if kind == "checked" and held.sample is not None and not held.sample.is_census:
-        figures = _measured(goal, held.sample.measure(held.labels, predictions))
+        figures = _measured(goal, held.measure(predictions))
     else:
         what_if, tally = (
             kind == "corrected" and held.noise.source != "stated",
@@ -115,7 +115,9 @@ def _assessment(
     rows = zip(table.tolist(), table.isfinite().all(1).tolist(), strict=True)
     score, *figures = (Figure(*row) if finite else None for row, finite in rows)
     rules = [
-        RuleResult(str(rule), each, round(each.value - rule.at_least, 12) if each else None)
+        RuleResult(str(rule), Figure(*as_shown(rule, each)), round(each.value - floor_of(rule), 12))
+        if each
+        else RuleResult(str(rule), None, None)
         for rule, each in zip(goal.require, figures[2 * n_classes :], strict=True)
     ]
     per_class = figures[:n_classes], figures[n_classes : 2 * n_classes]

@@ -1,5 +1,6 @@
 """Whatever Python passes as X, as the frame that a fit or a predictor takes."""
 
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -76,6 +77,10 @@ def n_columns(result: FitResult) -> int:
 
 def _as_table(X: Any) -> Any:
     """A DataFrame, an array or a sparse matrix. Tables of other libraries are converted."""
+    if isinstance(X, Mapping) and not sparse.issparse(X):
+        X = pd.DataFrame(X if _holds_columns(X) else [X])
+    elif isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        X = pd.DataFrame(list(X))
     if not isinstance(X, pd.DataFrame):
         X = X.to_pandas() if hasattr(X, "to_pandas") else X
     if not sparse.issparse(X) and _is_list_of_texts(X):
@@ -112,6 +117,14 @@ def _positional_names(width: int) -> list[str]:
 def _is_counted(frame: pd.DataFrame) -> bool:
     """Tell whether the columns are 0, 1, ..., as pandas calls those of an array."""
     return list(frame.columns) == list(range(frame.shape[1]))
+
+
+def _holds_columns(X: Mapping) -> bool:
+    """Tell a dict of equally long columns from one row."""
+    lengths = {
+        len(each) if isinstance(each, list | np.ndarray | pd.Series) else 0 for each in X.values()
+    }
+    return len(lengths) == 1 and 0 not in lengths
 
 
 def _is_list_of_texts(X: Any) -> bool:

@@ -15,8 +15,8 @@ from torch import Tensor
 from steadfit._learners.out_of_fold import OutOfFold
 from steadfit._network.attack import Decision
 from steadfit.noise.internal import Tally
-from steadfit.objectives import Requirement, confusion_matrix
-from steadfit.objectives.internal import Goal, rule_figures
+from steadfit.objectives import confusion_matrix
+from steadfit.objectives.internal import Goal, rule_figures, with_floor
 
 _TRIES = 5
 _SPARE = 1.25  # Aim this many times the interval's lower half above the floor.
@@ -69,8 +69,7 @@ def _climb(
         reached = goal.rule_values(_with_q(held, last.decision.predictions).confusion)
         reached = reached.nan_to_num(0).maximum(last.aims)
         aims = last.aims.where(lack <= 0, (reached + boldness * lack).minimum((reached + 3) / 4))
-        rules = zip(goal.require, aims.tolist(), strict=True)
-        aimed = replace(goal, require=tuple(Requirement(r.metric, r.classes, x) for r, x in rules))
+        aimed = replace(goal, require=tuple(map(with_floor, goal.require, aims.tolist())))
         if (rule := held.tune(aimed, headroom=False)).shortfall:
             boldness /= 2
             continue
@@ -107,7 +106,7 @@ def _price(goal: Goal, held: OutOfFold, touching: Decision, predictions: Tensor)
 
 
 def _with_q(held: OutOfFold, predictions: Tensor) -> Tally:
-    labels = held.labels
+    labels = held.counted
     shares = confusion_matrix(held.posterior, predictions, labels.n_classes, weights=labels.weights)
     return Tally(shares * len(labels) / held.design_effect)
 
@@ -120,5 +119,5 @@ def _by_labels(goal: Goal, held: OutOfFold, predictions: Tensor) -> Tensor:
     """The rules' figures as their verdicts will have them."""
     kind = held.rule_labels
     if kind == "checked" and held.sample is not None and not held.sample.is_census:
-        return held.sample.measure(held.labels, predictions).rules(goal).T
+        return held.measure(predictions).rules(goal).T
     return rule_figures(goal, *held.tally(predictions, kind)).T

@@ -1,8 +1,9 @@
 """Everything that prediction needs: features, model and decision rule."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,14 @@ import torch
 from torch import Tensor
 
 from steadfit._crowded import row_blocks, zeros
-from steadfit._data.encoded import Problems
+from steadfit._data.drift import Histograms
+from steadfit._data.encoded import Encoded, Problems
 from steadfit._data.features import Features
 from steadfit._learners.fold import Inputs
 from steadfit._learners.learner import FittedLearner
 from steadfit._learners.scaling import Scaling
 from steadfit._network.model import NetworkModel
+from steadfit._threads import on_a_cluster, run_tasks
 from steadfit.noise.internal import Combiner, floored_log_probs
 from steadfit.objectives import DecisionRule
 from steadfit.objectives.internal import Goal
@@ -39,11 +42,26 @@ class BlendModel:
     learners: Mapping[str, Sequence[FittedLearner]]
     combiner: Combiner
 
-    def predict(self, features: Features, frame: pd.DataFrame) -> tuple[Tensor, Problems]:
-        """The float64 probabilities of the true class, and the cells that could not be used."""
-        encoded = features.transform(frame)
+    @property
+    def n_folds(self) -> int:
+        return len(next(iter(self.learners.values())))
+
+    @property
+    def reads_frame(self) -> bool:
+        """Whether a learner needs the rows as the user gave them."""
+        return any(each.reads_frame for folds in self.learners.values() for each in folds)
+
+    def encode(self, features: Features, frame: pd.DataFrame) -> Encoded:
+        """Give the second argument of `probabilities`."""
+        return features.transform(frame)
+
+    def probabilities(
+        self, frame: pd.DataFrame, encoded: Encoded, fold: int | None = None
+    ) -> Tensor:
+        """Of the true class, in float64: the mean of all folds, or by one."""
         inputs = Inputs(frame, encoded, self.scaling.dense(encoded))
         folds = list(zip(*self.learners.values(), strict=True))
+        folds = folds if fold is None else [folds[fold]]
         n_learners, n_classes = len(self.learners), len(self.combiner.bias)
         total = zeros(len(inputs), n_classes)
         for rows in row_blocks(len(inputs), n_classes):
@@ -54,8 +72,7 @@ class BlendModel:
                     if self.combiner.uses(place, n_learners):
                         logits[place] = learner.chunked_logits(block, n_classes)
                 total[rows] += self.combiner.log_true(floored_log_probs(logits)).exp_()
-        total[encoded.unreadable] = torch.nan
-        return total.div_(len(folds)), encoded.problems
+        return total.div_(len(folds))
 
 
 class Prediction(NamedTuple):
@@ -67,6 +84,7 @@ class Prediction(NamedTuple):
     indices: Tensor
     probabilities: Tensor
     problems: Problems
+    histograms: np.ndarray | int = 0  # For `Predictor.drift`.
 
     @property
     def answered(self) -> Tensor:
@@ -81,23 +99,78 @@ def no_answer(n_rows: int) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A fitted model, without anything about single training rows' labels."""
+    """A fitted model, without anything about single training rows' labels.
+
+    Attributes:
+        classes: The user's labels.
+        input_columns: Every column that was passed in, used or not.
+        features: How they are encoded.
+        model: Gives the probabilities.
+        goal: The objective and its rules.
+        decision_rule: Gives the predictions.
+        naming: How the training data named their columns.
+        histograms: Of the training rows, to notice new ones that are unlike them.
+        importances: Of each of the `columns`. They sum to 1, or are all NaN.
+        typical: A row for each of some classes, which explanations start from.
+        regret_quantiles: Of the held-out rows, to choose those to defer.
+    """
 
     classes: np.ndarray
-    input_columns: list[str]  # Every column that was passed in, used or not.
+    input_columns: list[str]
     features: Features
     model: BlendModel | NetworkModel
     goal: Goal
     decision_rule: DecisionRule
     naming: Naming | None = None
+    histograms: Histograms | None = None
+    importances: Tensor | None = None
+    typical: pd.DataFrame | None = None
+    regret_quantiles: Tensor | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the model reads."""
+        return self.input_columns if self.model.reads_frame else self.features.columns
+
+    def leading_columns(self, most: int) -> np.ndarray:
+        """The places of the most important of those."""
+        assert self.importances is not None
+        return self.importances.nan_to_num(0).argsort(descending=True, stable=True)[:most].numpy()
+
+    def watching(self, training: Encoded) -> Self:
+        """Add the histograms."""
+        return replace(self, histograms=Histograms.fit(self.features, training))
+
+    def drift(self, histograms: np.ndarray | int) -> list[str]:
+        """Warn of columns in which predicted rows lie far from the training rows."""
+        if self.histograms is None or isinstance(histograms, int):
+            return []
+        return self.histograms.warnings(self.features, histograms)
 
     def predict(self, frame: pd.DataFrame) -> Prediction:
         """Predict a frame whose columns are matched by name."""
-        parts, problems = [torch.zeros(0, len(self.classes), dtype=torch.float64)], Problems()
-        for start in range(0, len(frame), _CHUNK):
-            chunk, faults = self.model.predict(self.features, frame.iloc[start : start + _CHUNK])
-            parts.append(chunk)
-            problems.update(faults)
-        probabilities = torch.cat(parts)
+        if len(frame) <= _CHUNK:
+            return self._predict(frame)
+        starts = range(0, len(frame), _CHUNK)
+        tasks = [partial(self._predict, frame.iloc[start : start + _CHUNK]) for start in starts]
+        parts = run_tasks(tasks) if on_a_cluster() else [task() for task in tasks]
+        indices, probabilities, problems, histograms = zip(*parts, strict=True)
+        totals = sum(problems, Problems()), sum(histograms)
+        return Prediction(torch.cat(indices), torch.cat(probabilities), *totals)
+
+    def _predict(self, frame: pd.DataFrame) -> Prediction:
+        encoded = self.model.encode(self.features, frame)
+        probabilities = self.model.probabilities(frame, encoded)
         indices = self.decision_rule.predict(probabilities.nan_to_num(1 / len(self.classes)))
-        return Prediction(indices.where(~probabilities[:, 0].isnan(), -1), probabilities, problems)
+        probabilities[encoded.unreadable] = torch.nan
+        counts = self.histograms.count(self.features, encoded) if self.histograms else 0
+        indices = indices.where(~probabilities[:, 0].isnan(), -1)
+        return Prediction(indices, probabilities, encoded.problems, counts)
+
+
+def sorting(classes: np.ndarray) -> np.ndarray:
+    """From the model's order of the classes, where "10" follows "9", to scikit-learn's."""
+    try:
+        return np.argsort(classes)
+    except TypeError:  # Mixed types have no such order.
+        return np.arange(len(classes))

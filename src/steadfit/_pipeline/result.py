@@ -16,6 +16,8 @@ from steadfit._pipeline.excerpts import Excerpt
 from steadfit._pipeline.predictor import Predictor
 from steadfit.noise.internal import Labels, NoiseFit
 
+FULL_MODEL = "the full model"  # The stage that a compact model is compared with.
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -30,6 +32,7 @@ class Origin:
     reading: ReadOptions
     trusted: str | None = None
     votes: str | None = None
+    time: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Summary:
         n_trusted: The rows that came with their true label and no other.
         n_corrected: The given labels that a check overturned.
         n_votes: The annotators' answers.
+        in_order: Whether each row was judged by a model of earlier rows.
+        compact: Whether this is the small form of a model, which holds no rows.
     """
 
     config: Config
@@ -57,6 +62,8 @@ class Summary:
     n_trusted: int = 0
     n_corrected: int | None = None
     n_votes: int = 0
+    in_order: bool = False
+    compact: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +112,11 @@ class FitResult:
 
     def require_rows(self) -> RowResults:
         """The row-level data, or the reason why there are none."""
+        if self.summary.compact:
+            raise InputError(
+                "This needs the held-out rows, of which a compact model holds none. Do it with the "
+                "full model; after a retune, make the compact one again."
+            )
         if self.rows is None:
             raise InputError(
                 "This needs the held-out predictions, but the model's folder has no "

@@ -16,7 +16,7 @@ from steadfit._data.folds import assign_folds, validation_rows
 from steadfit._devices import current_device
 from steadfit._errors import InputError
 from steadfit._learners.correction import Correction
-from steadfit._learners.effort import EFFORTS, Effort
+from steadfit._learners.effort import Effort
 from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner
 from steadfit._learners.out_of_fold import OutOfFold, independent
@@ -154,14 +154,14 @@ def model_the_noise(folds: CrossFit, learners: Sequence[Learner], stated: Tensor
     return stacked._replace(held=replace(stacked.held, stages=stages, baseline=plain))
 
 
-def posterior_within(
-    dataset: Dataset, learners: Sequence[Learner], stated: Tensor | None, seed: int
-) -> Tensor:
-    """The posterior by a quick blend of these rows alone, so that no other row's label is in it."""
+def blend_of(
+    dataset: Dataset, learners: Sequence[Learner], stated: Tensor | None, effort: Effort, seed: int
+) -> Stacked:
+    """Take both steps for a part of the rows, so that no other row's label has a say."""
     with collecting_notes():  # They would repeat those of the blend of all rows.
-        folds = CrossFit(dataset, EFFORTS["quick"], seed)
+        folds = CrossFit(dataset, effort, seed)
         folds.train(learners)
-        return model_the_noise(folds, learners, stated).held.posterior
+        return model_the_noise(folds, learners, stated)
 
 
 def _fit_folds(

@@ -24,14 +24,22 @@ def tree_gains(model: BlendModel | NetworkModel) -> np.ndarray | None:
     return gains if gains.any() else None
 
 
+def column_gains(features: Features, model: BlendModel | NetworkModel) -> dict[str, float]:
+    """The same for each column."""
+    return _by_column(features, tree_gains(model))
+
+
 def telling_columns(features: Features, scores: np.ndarray | None) -> list[str]:
     """Images and text, and then the others by the scores of their numbers and categories."""
-    numbers = [column.name for column in features.types for _ in column.number_names]
-    names = [*numbers, *features.category_names]
-    totals = dict.fromkeys([*features.image_columns, *features.text_columns], np.inf)
+    totals = _by_column(features, scores)
+    return features.content_columns + sorted(totals, key=lambda name: -totals[name])
+
+
+def _by_column(features: Features, scores: np.ndarray | None) -> dict[str, float]:
+    names, totals = [*features.number_sources, *features.category_names], dict[str, float]()
     for name, score in zip(names, np.zeros(len(names)) if scores is None else scores, strict=True):
-        totals[name] = totals.get(name, 0) + score
-    return sorted(totals, key=lambda name: -totals[name])
+        totals[name] = totals.get(name, 0) + float(score)
+    return totals
 
 
 def telling_cells(

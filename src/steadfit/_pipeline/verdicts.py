@@ -6,7 +6,7 @@ from typing import NamedTuple
 from steadfit._learners.out_of_fold import LabelKind, rule_labels
 from steadfit._pipeline.figures import Assessment, Figure
 from steadfit._pipeline.result import FitResult
-from steadfit.objectives.internal import Status, rule_status
+from steadfit.objectives.internal import Status, is_ceiling, status_of
 
 
 class RuleVerdict(NamedTuple):
@@ -16,7 +16,7 @@ class RuleVerdict(NamedTuple):
         rule: Its text.
         labels: What it was judged by.
         figure: What it bounds; None if no row of its class was there.
-        margin: That value minus the floor.
+        margin: What that value has to spare.
         status: "met" and "missed" hold at 90% confidence.
         rows_needed: About how many more rows with such labels would prove it, if any would.
         what_if: Its value if the labels that look wrong are wrong.
@@ -38,14 +38,13 @@ def judge_rules(assessment: Assessment, what_if: Assessment | None = None) -> li
         status: Status = "unproven"
         needed, other = None, what_if.rules[place] if what_if else None
         if figure is not None and margin is not None:
-            status = rule_status(figure.value - margin, figure.low, figure.high)
+            status = status_of(rule, figure.value, margin, figure.low, figure.high)
+            end = figure.high if is_ceiling(rule) else figure.low
             if status == "missed" and other and (other.margin or 0) > 0:
                 status = "unproven"
-            if status == "unproven" and margin > 0 and figure.low is not None and assessment.n_rows:
+            if status == "unproven" and margin > 0 and end is not None and assessment.n_rows:
                 # An interval narrows with the square root of the rows.
-                needed = math.ceil(
-                    assessment.n_rows * (((figure.value - figure.low) / margin) ** 2 - 1)
-                )
+                needed = math.ceil(assessment.n_rows * (((figure.value - end) / margin) ** 2 - 1))
         value = other.figure.value if other and other.figure else None
         verdicts.append(RuleVerdict(rule, assessment.labels, figure, margin, status, needed, value))
     return verdicts

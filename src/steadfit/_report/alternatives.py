@@ -84,6 +84,7 @@ def _shortened(held: OutOfFold, stands_for: Tensor) -> OutOfFold:
     if n_rows * n_classes <= _MOST_CELLS_IN_ALL_FOLDS or n_classes > _MOST_CLASSES_SEARCHED:
         return held
     rows, halved = stands_for > 0, replace(held.weighted(stands_for), folds=held.folds % 2)
-    names = "folds", "probabilities", "cross_fitted", "posterior"
+    names = ["folds", "probabilities", "cross_fitted", "posterior"]
+    names += [] if held.periods is None else ["periods"]
     by_row = {name: getattr(halved, name)[rows] for name in names}
     return replace(halved, sample=None, labels=halved.labels.take(rows), **by_row)

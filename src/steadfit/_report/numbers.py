@@ -9,7 +9,7 @@ from steadfit._pipeline.figures import Figure
 from steadfit._pipeline.result import FitResult
 from steadfit._report.suspects import ranked
 
-_PAIRS_SHOWN = 8
+_PAIRS_SHOWN, _COLUMNS_SHOWN = 8, 12
 
 
 class CountMatrix(NamedTuple):
@@ -151,3 +151,12 @@ def stages(scores: dict[str, float]) -> list[Stage]:
         Stage(name, score, score - baseline, (score - baseline) / largest)
         for name, score in scores.items()
     ]
+
+
+def importances(result: FitResult) -> dict[str, float]:
+    """The leading columns' shares; empty if they are not known, or there is only one column."""
+    predictor = result.predictor
+    if (shares := predictor.importances) is None or len(shares) == 1 or shares.isnan().any():
+        return {}
+    leading = predictor.leading_columns(_COLUMNS_SHOWN)
+    return {predictor.columns[place]: float(shares[place]) for place in leading}

@@ -10,6 +10,7 @@ from steadfit._pipeline.verdicts import rule_verdicts
 from steadfit._report import numbers, words
 from steadfit._report.alternatives import compare_objectives
 from steadfit._report.annotators import annotators
+from steadfit._report.curves import binary_threshold, curves, thresholds
 from steadfit._report.inert import inert
 from steadfit._report.reproduce import next_step, reproduction, review_command
 from steadfit._version import __version__
@@ -61,6 +62,10 @@ def render(result: FitResult, *, tested_on: str | None = None) -> bytes:
         plots=_plots(predictions, labels, weakest) if many else {},
         suspects=numbers.suspects(result),
         annotators=annotators(result) if result.has_votes and not tested_on else None,
+        importances=numbers.importances(result),
+        thresholds=thresholds(result),
+        binary_threshold=binary_threshold,
+        curves=curves(result),
         stages=numbers.stages(performance.stages) if performance.stages else [],
         comparison=compare_objectives(result) if result.rows else None,
         steps=reproduction(goal, result.summary),

@@ -146,9 +146,12 @@ def _python_fit(goal: Goal, summary: Summary) -> str:
     call = _call("SteadfitClassifier", _goal_arguments(goal) | settings)
     checked = ", checked=checked" if summary.n_checked else ""
     checked += ", votes=votes" if summary.n_votes else ""
+    checked += ", time=time" if summary.in_order else ""
     return (
         f"{imports}\nclassifier = {call}\n"
         f"classifier.fit(X, y{checked})  # With the same sample_weight and groups, if any."
+        + "\nclassifier = classifier.compact(X)"
+        * summary.compact
     )
 
 

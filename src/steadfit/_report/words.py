@@ -2,7 +2,7 @@
 
 from steadfit._pipeline.assess import Robust
 from steadfit._pipeline.figures import Assessment, Figure
-from steadfit._pipeline.result import FitResult
+from steadfit._pipeline.result import FULL_MODEL, FitResult
 from steadfit._pipeline.verdicts import RuleVerdict, judge_rules, what_if
 from steadfit._report.outlook import outlook, wrong_labels_left
 from steadfit.objectives.internal import DESCRIPTIONS, Goal
@@ -57,7 +57,7 @@ def difference(value: float, goal: Goal) -> str:
 def span(figure: Figure | None, goal: Goal | str | None = None) -> str:
     """Show an interval."""
     if figure is None or figure.low is None:
-        return ""
+        return "" if figure is None or figure.high is None else f"{number(figure.high)} or less"
     is_cost = (goal.kind if isinstance(goal, Goal) else goal) == "cost"
     if figure.high is None:
         return f"{number(figure.low, goal)} or {'less' if is_cost else 'more'}"
@@ -101,7 +101,24 @@ def context_sentences(result: FitResult) -> list[str]:
         sentences.append(
             f"{CONDITION}, it is about {number(guess.score.value, goal)}. That is a what-if."
         )
-    return sentences
+    if result.summary.in_order:
+        sentences.append(
+            "Each row was judged by a model of earlier rows; the earliest were not judged."
+        )
+    return sentences + compact_sentences(result)
+
+
+def compact_sentences(result: FitResult) -> list[str]:
+    """State what a compact model lost against the one that taught it."""
+    goal, stages = result.predictor.goal, result.performance.stages
+    if FULL_MODEL not in stages or not goal.scorable:
+        return []
+    full, own = stages[FULL_MODEL], stages["decision rule"]
+    return [
+        f"The compact model {'loses' if own < full else 'gains'} {difference(full - own, goal)} of "
+        f"{goal.name} against the full one ({number(own, goal)} against {number(full, goal)}), "
+        f"{LABELS[result.performance.assessments[0].labels]}."
+    ]
 
 
 def rule_sentence(verdict: RuleVerdict) -> str:
@@ -127,7 +144,7 @@ def margin_sentences(result: FitResult) -> list[str]:
     if cost is None or cost < 5e-4:
         return []
     counted = LABELS[result.performance.assessments[0].labels]
-    return [f"The margin over the floors cost {difference(cost, goal)} of {goal.name}, {counted}."]
+    return [f"The margin on the rules cost {difference(cost, goal)} of {goal.name}, {counted}."]
 
 
 def noise_sentences(result: FitResult) -> list[str]:

@@ -51,7 +51,10 @@ ENCODERS = Codec(
 )
 FEATURES = record(Features, "columns:types encoders notes", columns=many(COLUMN), encoders=ENCODERS)
 OBJECTIVES = {"cost": "matrix classes", "head_tail_recall": "tail", "quadratic_kappa": "order"}
-REQUIREMENTS = many(record(Requirement, "metric classes at_least"))
+_RULE = record(Requirement, "metric classes at_least at_most")  # The last is format 2's.
+REQUIREMENTS = many(
+    Codec(lambda rule: {k: v for k, v in _RULE.write(rule).items() if v is not None}, _RULE.read)
+)
 GOAL = record(Goal, "classes counts ignored", TUPLE)
 DECISION_RULE = record(DecisionRule, "offsets gain")
 
@@ -124,7 +127,7 @@ def write(result: FitResult) -> State:
         "columns": FEATURES.write(predictor.features),
         "goal": {"objective": goal.kind, "name": goal.name, "options": options}
         | {"require": REQUIREMENTS.write(goal.require), **GOAL.write(goal)},
-        "mode": summary.config.mode,
+        "mode": "blend" if isinstance(model, BlendModel) else "network",
         **nested("rule", DECISION_RULE.write(predictor.decision_rule)),
         **nested("model", state),
         "findings": {

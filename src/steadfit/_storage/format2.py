@@ -3,6 +3,8 @@
 A learner of the kind "probabilities" stores `columns`, the column of each class or null.
 Each column stores its `separator`, and each encoder its `prompt`.
 `column_naming` is a `Naming` or null, and `sparse_width` is null unless X was a sparse matrix.
+A ceiling stores `at_most` in place of `at_least`. `typical` is a Feather file, in bytes.
+A compact model has the `mode` "network", whatever its settings say.
 
 Among the rows, `index.#` is a level of the index that JSON would change, as a Feather file with
 the one column `level`, and `index.freq` is the index's frequency as text. Both are bytes.
@@ -25,21 +27,24 @@ import torch
 from pandas.tseries.frequencies import to_offset
 from torch import Tensor
 
-from steadfit._data.cells import TEXT
+from steadfit._data.cells import TEXT, as_text
+from steadfit._data.drift import Histograms
 from steadfit._data.sparse import SparseFeatures
 from steadfit._network.model import NetworkModel
 from steadfit._pipeline.predictor import BlendModel, Predictor
 from steadfit._pipeline.result import FitResult, RowResults
 from steadfit._storage import format1, large
-from steadfit._storage.keys import TUPLE, State, nested, part, record
+from steadfit._storage.keys import ARRAY, TUPLE, State, nested, part, record
 from steadfit.noise.internal import NoiseFit, Votes
 
 NOISE = record(dict, "noise_source:source noise_interval:interval", noise_interval=TUPLE)
-SUMMARY = record(dict, "n_trusted n_corrected n_votes")
+SUMMARY = record(dict, "n_trusted n_corrected n_votes in_order compact")
 PERFORMANCE = record(dict, "baseline margin_cost")
-ORIGIN = record(dict, "checked_files:checked trusted votes", checked_files=TUPLE)
+ORIGIN = record(dict, "checked_files:checked trusted votes time", checked_files=TUPLE)
 DRAWS = record(dict, "drawn rounds")
 VOTES = record(Votes, "rows annotators labels")
+HISTOGRAMS = record(Histograms, "edges counts", ARRAY)
+FOR_SHIPPING = record(dict, "importances regret_quantiles")
 
 
 def write(result: FitResult) -> State:
@@ -68,6 +73,7 @@ def write(result: FitResult) -> State:
     width = features.width if isinstance(features, SparseFeatures) else None
     model = result.predictor.model
     state["relabeller_share"] = model.combiner.share if isinstance(model, BlendModel) else None
+    state |= _write_shipping(result.predictor)
     return state | {"column_naming": result.predictor.naming, "sparse_width": width}
 
 
@@ -84,7 +90,7 @@ def read(state: State) -> FitResult:
     ]
     performance = result.performance._replace(assessments=assessments, **PERFORMANCE.read(found))
     predictor = _read_columns(result.predictor, state["columns"])
-    predictor = replace(predictor, naming=state["column_naming"])
+    predictor = replace(predictor, naming=state["column_naming"], **_read_shipping(state))
     if isinstance(model := predictor.model, BlendModel) and state.get("relabeller_share"):
         combiner = model.combiner._replace(share=state["relabeller_share"])
         predictor = replace(predictor, model=replace(model, combiner=combiner))
@@ -93,6 +99,29 @@ def read(state: State) -> FitResult:
         predictor = replace(predictor, features=features)
     summary = replace(result.summary, config=config, origin=origin, **SUMMARY.read(found))
     return large.put_back(FitResult(predictor, noise, performance, summary, None), state)
+
+
+def _write_shipping(predictor: Predictor) -> State:
+    state = FOR_SHIPPING.write(predictor)
+    if predictor.histograms is not None:
+        state |= nested("histograms", HISTOGRAMS.write(predictor.histograms))
+    if (typical := predictor.typical) is not None:
+        texts = {
+            name: as_text(cells).fillna("")
+            for name, cells in typical.items()
+            if cells.dtype.kind not in "biufMm"
+        }
+        state["typical"] = _as_tensor(_feather(pd.DataFrame({**typical, **texts})))
+    return state
+
+
+def _read_shipping(state: State) -> State:
+    found = FOR_SHIPPING.read(state)
+    if stored := part("histograms", state):
+        found["histograms"] = HISTOGRAMS.read(stored)
+    if "typical" in state:
+        found["typical"] = pd.read_feather(io.BytesIO(state["typical"].numpy().tobytes()))
+    return found
 
 
 def _read_columns(predictor: Predictor, stored: State) -> Predictor:
@@ -116,6 +145,7 @@ def write_rows(rows: RowResults) -> dict[str, Tensor]:
     held = rows.held
     own = DRAWS.write(held.labels) | {
         "baseline": held.baseline,
+        "periods": held.periods,
         "guesses": held.sample and held.sample.guesses,
     }
     added = DRAWS.write(rows.labels) | nested("held_out", own) | {"fingerprints": rows.fingerprints}
@@ -141,6 +171,7 @@ def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
         labels=replace(rows.held.labels, **DRAWS.read(stored)),
         sample=rows.held.sample and replace(rows.held.sample, guesses=stored["guesses"]),
         baseline=stored.get("baseline"),
+        periods=stored.get("periods"),
     )
     labels = replace(rows.labels, **DRAWS.read(tensors))
     if voted := part("votes", tensors):

@@ -18,6 +18,7 @@ from steadfit._errors import InputError, SteadfitWarning
 from steadfit.cli._audit import audit
 from steadfit.cli._demo import demo
 from steadfit.cli._evaluate import evaluate
+from steadfit.cli._export import export
 from steadfit.cli._fit import fit
 from steadfit.cli._predict import predict
 from steadfit.cli._retune import retune
@@ -26,7 +27,7 @@ from steadfit.cli._terminal import tell
 
 __all__: list[str] = []  # The commands and their flags are public; their Python is not.
 
-_COMMANDS: list[Callable[..., None]] = [fit, review, predict, evaluate, retune, audit, demo]
+_COMMANDS: list[Callable[..., None]] = [fit, review, predict, evaluate, retune, export, audit, demo]
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 

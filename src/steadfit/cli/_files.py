@@ -1,5 +1,6 @@
 """From a file and the roles of its columns to a fitted model."""
 
+import os
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import count
@@ -20,6 +21,7 @@ from steadfit._pipeline.fit import fit
 from steadfit._pipeline.result import FitResult, Origin
 from steadfit._progress import showing_progress
 from steadfit.cli._checked import fingerprints, read_checked
+from steadfit.cli._cluster import using_cluster
 from steadfit.cli._objective import chosen_objective
 from steadfit.cli._options import Aim, Columns, Training
 from steadfit.cli._terminal import tell
@@ -77,12 +79,59 @@ def fit_file(
 ) -> FitResult:
     """Fit a model to a file, telling the user what was guessed and noticed on the way."""
     options: dict[str, Any] = vars(training) | {"noise": _noise(training.noise)}
+    cluster = options.pop("cluster")
     if columns.probabilities:
         options["learners"] = ["default", *(SCHEME + prefix for prefix in columns.probabilities)]
     config = Config(
         objective=chosen_objective(aim, reading=reading), require=aim.require, **options
     )
-    return fit_data(read_data(data, columns, reading), config)
+    with using_cluster(cluster):
+        return fit_data(read_data(data, columns, reading), config)
+
+
+def rows_as_fitted(result: FitResult, data: Path) -> pd.DataFrame:
+    """Read the rows that a model was fitted to, those of its trusted file among them."""
+    if (origin := result.summary.origin) is None:
+        return read_labelled(data, None, {}, expected=result.predictor.input_columns)
+    file = read_as_fitted(data, origin)
+    if file.trusted is None:
+        return file.frame
+    return with_trusted(file.frame, file.columns, file.trusted, vote_columns(file.columns.votes))[0]
+
+
+def read_as_fitted(data: Path, origin: Origin) -> DataFile:
+    """Read the data as a model's fit did."""
+    columns = Columns(
+        target=origin.target,
+        id=origin.id,
+        ignore=origin.ignore,
+        group=origin.group,
+        time=origin.time,
+        trusted=_find_trusted(origin.trusted, data) if origin.trusted else None,
+        votes=origin.votes and str(_beside(origin.votes, data) or origin.votes),
+    )
+    try:
+        file = read_data(data, columns, origin.reading)
+        # The model has the checks of any list. A column of them must again be no feature.
+        if checked := tuple(name for name in origin.checked or () if name in file.frame):
+            file = read_data(data, replace(columns, checked=checked), origin.reading)
+    except InputError as error:
+        raise InputError(f"{error} The model was fitted to {origin.data or '.'}.") from None
+    return file
+
+
+def _beside(name: str, data: Path) -> Path | None:
+    """Find a file beside the data, or in the working folder."""
+    return next(filter(os.path.exists, (data.resolve().parent / name, Path(name))), None)
+
+
+def _find_trusted(name: str, data: Path) -> Path:
+    if path := _beside(name, data):
+        return path
+    raise InputError(
+        f"The model was fitted with the trusted file {name}, which this needs too. Put it "
+        f"beside {data} or in the working folder."
+    )
 
 
 def read_data(data: Path, columns: Columns, reading: ReadOptions | None) -> DataFile:
@@ -93,6 +142,8 @@ def read_data(data: Path, columns: Columns, reading: ReadOptions | None) -> Data
     frame = read_labelled(data, reading, roles, votes=voted)
     for name in columns.ignore:
         _require_column(frame, name, "--ignore", data)
+    if columns.time is not None:
+        _require_column(frame, columns.time, "--time", data)
     labelling = filter(None, [columns.target, roles["--checked"], *voted])
     prints, votes = fingerprints(frame.drop(columns=list(labelling))), None
     unlabelled = frame.index[:0]
@@ -132,6 +183,7 @@ def fit_data(file: DataFile, config: Config) -> FitResult:
         reading or ReadOptions(),
         columns.trusted.name if columns.trusted else None,
         columns.votes if voted or not columns.votes else Path(columns.votes).name,
+        columns.time,
     )
     # The paths of images name their rows, and are what there is to learn from.
     dropped = [
@@ -141,12 +193,15 @@ def fit_data(file: DataFile, config: Config) -> FitResult:
     ]
     with showing_progress():
         result = fit(
-            frame.drop(columns=[*dropped, *columns.ignore]),
+            frame.drop(
+                columns=[name for name in (*dropped, *columns.ignore) if name != columns.time]
+            ),
             frame[columns.target].mask(frame.index.isin(file.unlabelled)),
             config,
             groups=frame[columns.group] if columns.group else None,
             checked=pd.concat(found) if found else None,
             votes=file.votes,
+            time=columns.time,
             ids=frame[columns.id].fillna("").tolist() if columns.id else None,
             fingerprints=torch.tensor(prints),
             origin=origin,
@@ -172,7 +227,7 @@ def _roles(columns: Columns, checked: list[str]) -> dict[str, str | None]:
         )
     roles = {"--target": columns.target, "--id": columns.id, "--group": columns.group}
     roles["--checked"] = checked[0] if checked else None
-    for flag, name in roles.items():
+    for flag, name in (roles | {"--time": columns.time}).items():
         if flag != "--target" and name is not None and name == columns.target:
             raise InputError(f"--target and {flag} both name {name!r}. Give {flag} another column.")
     return roles

@@ -19,6 +19,8 @@ def _check_device(_: type, name: str) -> None:
 
 _DEVICE_HELP = "Where networks train and encoders run: cpu, cuda, cuda:1 or mps. auto takes a GPU."
 Device = Annotated[str, Parameter(validator=_check_device, help=_DEVICE_HELP)]
+_CLUSTER_HELP = "The address of a Dask scheduler, whose workers then share the work."
+Cluster = Annotated[str | None, Parameter(help=_CLUSTER_HELP)]
 Data = Annotated[Path, Parameter(allow_leading_hyphen=True)]
 _Repeatable = Annotated[tuple[str, ...], Parameter(show_default=False)]
 Reading = Annotated[
@@ -38,6 +40,7 @@ class Columns:
         id: A column that names each row. It is no feature, and is copied to the output.
         ignore: A column to leave out. Repeat the flag for several.
         group: Rows with the same value here, such as one patient's, are held out together.
+        time: A column of dates or numbers. Each row is then judged by a model of earlier rows.
         checked: True labels for some rows: a list whose "checked" column has been filled in, or a
             column. Repeat the flag for several.
         trusted: A file of further rows whose labels are right. They teach and measure the model.
@@ -51,6 +54,7 @@ class Columns:
     id: str | None = None
     ignore: _Repeatable = ()
     group: str | None = None
+    time: str | None = None
     checked: _Repeatable = ()
     trusted: Path | None = None
     votes: str | None = None
@@ -99,3 +103,4 @@ class Training:
     effort: Literal["quick", "standard", "thorough"] = "standard"
     seed: int = 0
     device: Device = "auto"
+    cluster: Cluster = None

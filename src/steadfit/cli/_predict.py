@@ -1,19 +1,17 @@
 """`steadfit predict`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from steadfit._errors import InputError
-from steadfit._files import atomic_file
-from steadfit._report.inert import inert_csv
 from steadfit._storage.contents import REPORT_FILE, SUSPECTS_FILE
-from steadfit.cli._options import Data, Device, Reading
-from steadfit.cli._terminal import check_output, is_shown, output, tell
+from steadfit.cli._cluster import using_cluster
+from steadfit.cli._options import Cluster, Data, Device, Reading
+from steadfit.cli._terminal import check_output, tell
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from steadfit.cli._answers import Request, Totals
 
 _FOR_PEOPLE = REPORT_FILE, SUSPECTS_FILE
 
@@ -24,87 +22,92 @@ def predict(
     /,
     *,
     out: Path | None = None,
+    explain: bool = False,
+    defer: float | None = None,
     device: Device = "auto",
+    cluster: Cluster = None,
     reading: Reading = None,
 ) -> None:
     """Predict new rows, as CSV: the id, the prediction, and the probability of each class.
 
     Args:
         model: The folder that fit wrote.
-        data: A table with the model's columns in any order, or a folder of images.
+        data: A table with the model's columns in any order, or a folder of images or Parquet parts.
         out: The file to write, in place of stdout. A name ending in .parquet gives exact values.
+            For Parquet parts, a name with no ending is a folder with the answers to each.
+        explain: Add the three columns that speak most for each prediction, and for text its words.
+        defer: Mark about this share of the rows, such as 0.05, for a person to decide: those on
+            which that helps the objective most.
     """
-    check_output(out, inputs=[data])
+    parts = _parts(data, out)
+    if not parts:
+        check_output(out, inputs=[data])
     if out is not None and out.resolve() in (model.resolve() / name for name in _FOR_PEOPLE):
         raise InputError(f"--out {out} would overwrite a file of the model. Name another file.")
+    if cluster and not parts:
+        raise InputError(
+            "--cluster answers one Parquet part a task. Name a folder of parts as the data, and "
+            "a folder as --out."
+        )
 
-    import pandas as pd
-
-    from steadfit._data.cells import TEXT, as_text, columns_called
-    from steadfit._data.encoded import Problems, describe_problems
-    from steadfit._data.table import stream_table
+    from steadfit._data.encoded import describe_problems
     from steadfit._devices import using_device
+    from steadfit._pipeline.defer import least_regret
+    from steadfit._pipeline.explain import require_reasons
     from steadfit._pipeline.predictor import no_answer
     from steadfit._progress import progress_bar, showing_progress
     from steadfit._storage.model import load_model
+    from steadfit.cli._answers import Request, answer_file
 
     result = load_model(model, with_rows=False)
-    predictor, origin = result.predictor, result.summary.origin
-    ids = [origin.id] if origin and origin.id else []
-    expected = [*predictor.input_columns, *([origin.target] if origin and origin.target else [])]
-    chunks = stream_table(data, reading, verbatim=ids, loosely=True, expected=expected)
-    classes, problems = pd.Series(predictor.goal.classes, dtype=TEXT), Problems()
-    n_rows = n_answers = 0
+    if defer is not None and result.predictor.regret_quantiles is None:
+        result = load_model(model)
+    if explain:
+        require_reasons(result.predictor)
+    least = None if defer is None else least_regret(result, defer)
+    request = Request(result.predictor, result.summary.origin, reading, explain, least)
     with (
-        _writer(out) as write,
+        using_cluster(cluster),
         using_device(device),
         showing_progress(out is not None),
-        progress_bar("Predicting") as advance,
+        progress_bar("Predicting", len(parts) or None) as advance,
     ):
-        for frame, notes in chunks:
-            tell(*notes)
-            if ids and ids[0] not in frame and not n_rows:
-                tell(f"There is no column {ids[0]!r}, so the rows have no id, only their order.")
-            prediction = predictor.predict(frame)
-            table = pd.DataFrame(prediction.probabilities.numpy(), columns="p_" + classes)
-            table.insert(0, "prediction", classes.reindex(prediction.indices.numpy()).array)
-            found = columns_called(ids + predictor.features.image_columns[:1], frame.columns)
-            for name, own in [pair for pair in found.items() if pair[1]][:1]:
-                table.insert(0, name, as_text(frame[own[0]]).array, allow_duplicates=True)
-            write(table)
-            problems.update(prediction.problems)
-            n_rows, n_answers = n_rows + len(frame), n_answers + int(prediction.answered.sum())
-            advance(len(frame))
-    tell(*describe_problems(problems))
-    if n_answers < n_rows:
-        tell(f"Warning: {no_answer(n_rows - n_answers)}")
-    if out is not None:
-        tell(f"Wrote {n_answers:,} predictions to {out}.")
-
-
-@contextmanager
-def _writer(out: Path | None) -> Iterator[Callable[["pd.DataFrame"], None]]:
-    """Give a function that adds rows to a Parquet file, a CSV file or stdout."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    parquet, started = None, False
-
-    def write_parquet(table: "pd.DataFrame") -> None:
-        nonlocal parquet
-        rows = pa.table([pa.array(cells) for _, cells in table.items()], list(table.columns))
-        parquet = parquet or stack.enter_context(pq.ParquetWriter(draft, rows.schema))
-        parquet.write_table(rows)
-
-    def write_csv(table: "pd.DataFrame") -> None:
-        nonlocal started
-        file.write(inert_csv(table, header=not started, shown=is_shown(file), line_end="\n"))
-        started = True
-
-    with ExitStack() as stack:
-        if out is not None and out.suffix.lower() == ".parquet":
-            draft = stack.enter_context(atomic_file(out))
-            yield write_parquet
+        if parts:
+            totals = _answer_parts(request, parts, partial(advance, 1))
         else:
-            file = stack.enter_context(output(out))
-            yield write_csv
+            totals = answer_file(request, data, out, tell, advance)
+    tell(*describe_problems(totals.problems))
+    tell(*(f"Warning: {text}" for text in result.predictor.drift(totals.histograms)))
+    if totals.n_answers < totals.n_rows:
+        tell(f"Warning: {no_answer(totals.n_rows - totals.n_answers)}")
+    if defer is not None:
+        share = totals.n_deferred / max(totals.n_rows, 1)
+        tell(f"Marked {totals.n_deferred:,} rows ({share:.1%}) for a person, under 'defer'.")
+    if out is not None:
+        tell(f"Wrote {totals.n_answers:,} predictions to {out}.")
+
+
+def _parts(data: Path, out: Path | None) -> dict[Path, Path]:
+    """Where the answers to each Parquet part go, if the data and the output are both folders."""
+    if out is None or str(out) == "-" or not data.is_dir():
+        return {}
+    if not out.is_dir() and (out.suffix or out.exists()):
+        return {}
+    data, out = data.resolve(), out.resolve()
+    names = [each.relative_to(data) for each in sorted(data.rglob("*.parquet")) if each.is_file()]
+    names = [name for name in names if not any(part[0] in "._" for part in name.parts)]
+    if names and (out.is_relative_to(data) or (out.exists() and any(out.iterdir()))):
+        raise InputError(f"{out} holds files, or lies among the data. Name a new folder elsewhere.")
+    return {data / name: out / name for name in names}
+
+
+def _answer_parts(request: "Request", parts: dict[Path, Path], advance: partial) -> "Totals":
+    from steadfit._threads import run_tasks
+    from steadfit.cli._answers import Totals, answer_part
+
+    totals, tasks = Totals(), [partial(answer_part, request, *each) for each in parts.items()]
+    found = run_tasks(tasks, lambda _: advance())
+    tell(*dict.fromkeys(text for _, notes in found for text in notes))
+    for each, _ in found:
+        totals.add(each)
+    return totals

@@ -22,8 +22,7 @@ from steadfit._review.source import Source, check_match
 from steadfit._storage.folder import check_destination
 from steadfit._storage.model import load_model, save_model
 from steadfit.cli._checked import match_list, read_list
-from steadfit.cli._files import DataFile, fit_data, read_data
-from steadfit.cli._options import Columns
+from steadfit.cli._files import DataFile, fit_data, read_as_fitted
 from steadfit.cli._terminal import tell
 from steadfit.cli._votes import vote_columns
 
@@ -32,7 +31,7 @@ def open_review(model: Path, data: Path, out: Path) -> Review:
     """Read and check everything. Whatever would spoil the answers or the refit is refused now."""
     _check_paths(data, out)
     result = load_model(model)
-    file = _read_as_fitted(data, _origin(result, model))
+    file = read_as_fitted(data, _origin(result, model))
     frame, target = file.frame, str(file.columns.target)
     named = file.columns.id or next(iter(result.predictor.features.image_columns), None)
     ids = frame[named].astype(object).fillna("").map(str).tolist() if named in frame else None
@@ -67,39 +66,6 @@ def _origin(result: FitResult, model: Path) -> Origin:
             f"it. Choose another first: steadfit retune {model} --objective NAME --out NEW_MODEL"
         )
     return result.summary.origin
-
-
-def _read_as_fitted(data: Path, origin: Origin) -> DataFile:
-    columns = Columns(
-        target=origin.target,
-        id=origin.id,
-        ignore=origin.ignore,
-        group=origin.group,
-        trusted=_find_trusted(origin.trusted, data) if origin.trusted else None,
-        votes=origin.votes and str(_beside(origin.votes, data) or origin.votes),
-    )
-    try:
-        file = read_data(data, columns, origin.reading)
-        # The model has the checks of any list. A column of them must again be no feature.
-        if checked := tuple(name for name in origin.checked or () if name in file.frame):
-            file = read_data(data, replace(columns, checked=checked), origin.reading)
-    except InputError as error:
-        raise InputError(f"{error} The model was fitted to {origin.data or '.'}.") from None
-    return file
-
-
-def _beside(name: str, data: Path) -> Path | None:
-    """Find a file beside the data, or in the working folder."""
-    return next(filter(os.path.exists, (data.resolve().parent / name, Path(name))), None)
-
-
-def _find_trusted(name: str, data: Path) -> Path:
-    if path := _beside(name, data):
-        return path
-    raise InputError(
-        f"The model was fitted with the trusted file {name}, which fitting again needs. Put it "
-        f"beside {data} or in the working folder."
-    )
 
 
 def _read_answers(

@@ -17,6 +17,7 @@ from steadfit.objectives._specs import (
     Objective,
     QuadraticKappa,
     Require,
+    floor_of,
     requirements,
 )
 
@@ -73,7 +74,7 @@ def bind_goal(
         raise InputError(
             f"These rules contradict each other or the sizes of the classes, so no classifier can "
             f"meet them: {listing(goal.rules)}. Coverages add up to 1; high recall makes a class's "
-            "coverage at least about its frequency, and high precision at most. Lower a floor."
+            "coverage at least about its frequency, and high precision at most. Relax a rule."
         )
     return goal
 
@@ -102,7 +103,7 @@ def bind_to_outputs(
 
 def _satisfiable(goal: Goal, prior: np.ndarray) -> bool:
     """Tell whether any confusion matrix meets the rules, by an LP in its diagonal and columns."""
-    if all(rule.metric != "coverage" for rule in goal.require):
+    if all(rule.metric != "coverage" and rule.at_most is None for rule in goal.require):
         return True  # The perfect classifier does.
     eye = sparse.eye_array(len(prior))
     rows, floors = [sparse.hstack([-eye, eye])], [np.zeros(len(prior))]
@@ -112,13 +113,14 @@ def _satisfiable(goal: Goal, prior: np.ndarray) -> bool:
         if rule.metric == "precision":  # A mean of several ratios is not linear, and is let pass.
             members = members[members.sum(1) == 1]
         mean = sparse.csr_array(members / members.sum(1, keepdims=True))
+        sign, bound = (1, floor_of(rule)) if rule.at_most is None else (-1, rule.at_most)
         on_hits, on_coverage, floor = {
-            "recall": (mean / np.where(prior > 0, prior, 1), 0 * mean, rule.at_least),
-            "precision": (mean, -rule.at_least * mean, 0),
-            "coverage": (0 * mean, mean, rule.at_least),
+            "recall": (mean / np.where(prior > 0, prior, 1), 0 * mean, bound),
+            "precision": (mean, -bound * mean, 0),
+            "coverage": (0 * mean, mean, bound),
         }[rule.metric]
-        rows.append(sparse.hstack([on_hits, on_coverage]))
-        floors.append(np.full(len(members), floor))
+        rows.append(sign * sparse.hstack([on_hits, on_coverage]))
+        floors.append(np.full(len(members), sign * floor))
     result = linprog(
         np.zeros(2 * len(prior)),
         A_ub=-sparse.vstack(rows),

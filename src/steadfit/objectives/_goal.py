@@ -21,6 +21,7 @@ from steadfit.objectives._specs import (
     Objective,
     QuadraticKappa,
     Requirement,
+    floor_of,
 )
 
 DESCRIPTIONS = {
@@ -69,7 +70,7 @@ class Goal:
     """What a model is tuned for and judged by. Build one with `bind_goal`.
 
     Methods take confusion matrices C[true, predicted] of shape `(..., classes, classes)`, and are
-    differentiable.
+    differentiable. Those about rules see a ceiling as a floor under one minus its metric.
 
     Attributes:
         objective: The objective, fit to be passed as `objective` again.
@@ -181,7 +182,7 @@ class Goal:
     @property
     def thresholds(self) -> Tensor:
         """The floor of each rule, shape `(rules,)`."""
-        return torch.tensor([rule.at_least for rule in self.require], dtype=torch.float64)
+        return torch.tensor(list(map(floor_of, self.require)), dtype=torch.float64)
 
     def rule_values(self, confusion: Tensor) -> Tensor:
         """What each rule bounds, shape `(..., rules)`: for `*`, the worst class; NaN if absent."""
@@ -196,7 +197,7 @@ class Goal:
 
     def slack(self, confusion: Tensor) -> Tensor:
         """The margin of each constraint, a `*` rule being one a class; infinite if unjudged."""
-        each = [self._values(rule, confusion) - rule.at_least for rule in self.require]
+        each = [self._values(rule, confusion) - floor_of(rule) for rule in self.require]
         return torch.cat([sums(confusion, -1)[..., :0], *each], -1)
 
     def headroom(self, sizes: Tensor) -> Tensor:
@@ -206,7 +207,7 @@ class Goal:
         """
         each = [sizes[:0]]
         for rule in self.require:
-            groups, floor = self.groups(rule).double(), rule.at_least
+            groups, floor = self.groups(rule).double(), floor_of(rule)
             variance = (
                 groups
                 @ metrics.ratio(torch.tensor(floor * (1 - floor)), sizes)
@@ -215,7 +216,7 @@ class Goal:
             room = 1 - floor
             if rule.metric == "coverage":
                 variance = floor * (1 - floor) / sizes.sum() / groups.sum(1)
-                room = 1 / groups.sum().item() - floor
+                room = room if rule.at_most is not None else 1 / groups.sum().item() - floor
             each.append(variance.sqrt().clamp_max(max(room, 0) / 2))
         return torch.cat(each)
 
@@ -287,6 +288,7 @@ class Goal:
 
     def _values(self, rule: Requirement, confusion: Tensor) -> Tensor:
         values, judged = getattr(metrics, rule.metric)(confusion), metrics.present(confusion)
+        values = values if rule.at_most is None else 1 - values
         if rule.classes == EVERY:
             return values.where(judged, torch.inf)[..., self._judged]
         members = self.groups(rule).to(confusion.device)

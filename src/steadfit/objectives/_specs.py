@@ -104,33 +104,48 @@ class Requirement:
         classes: One class; a list of classes, for the mean over them; "*" for every class on its
             own; or "@head" or "@tail" for the mean over that group. Names in a list are literal.
         at_least: The lowest acceptable value, from 0 to 1.
+        at_most: In its place, the highest.
 
     Examples:
         >>> Requirement.parse("recall[fraud] >= 90%") == Requirement("recall", "fraud", 0.9)
         True
         >>> print(Requirement("coverage", "*", 0.05))
         coverage[*]>=0.05
+        >>> print(Requirement("coverage", "fraud", at_most=0.1))
+        coverage[fraud]<=0.1
     """
 
     metric: str
     classes: str | tuple[str, ...]
-    at_least: float
+    at_least: float | None
+    at_most: float | None
 
-    def __init__(self, metric: str, classes: object, at_least: float) -> None:
+    def __init__(
+        self,
+        metric: str,
+        classes: object,
+        at_least: float | None = None,
+        *,
+        at_most: float | None = None,
+    ) -> None:
         if metric not in METRICS:
             raise InputError(f"A rule cannot bound {metric!r}. {suggest(metric, METRICS)}")
-        if not isinstance(at_least, Real) or not 0 <= at_least <= 1:
+        if at_least is not None and at_most is not None:
+            raise InputError("A rule has at_least or at_most. For both, give two rules.")
+        bound = at_least if at_most is None else at_most
+        if not isinstance(bound, Real) or not 0 <= bound <= 1:
             raise InputError(
-                f"A rule's {metric} must be from 0 to 1, got {at_least!r}; for 90% write 0.9."
+                f"A rule's {metric} must be from 0 to 1, got {bound!r}; for 90% write 0.9."
             )
         special = isinstance(classes, str) and classes in (EVERY, HEAD, TAIL)
         object.__setattr__(self, "metric", metric)
         object.__setattr__(self, "classes", classes if special else _names(classes, "A rule"))
-        object.__setattr__(self, "at_least", float(at_least))
+        object.__setattr__(self, "at_least", float(bound) if at_most is None else None)
+        object.__setattr__(self, "at_most", None if at_most is None else float(bound))
 
     @classmethod
     def parse(cls, text: str) -> "Requirement":
-        """Read `metric[class]>=number`. All that stands between the brackets is the class."""
+        """Read `metric[class]>=number`, or `<=`. All between the brackets is the class."""
         match = _RULE.fullmatch(text)
         if match is None:
             raise InputError(
@@ -138,19 +153,39 @@ class Requirement:
                 "and give each rule separately."
             )
         metric, label, comparison, number = match.groups()
-        if comparison not in (">=", "≥"):
-            raise InputError(f"The rule {text!r} uses {comparison}. A rule sets a floor: use >=.")
+        if comparison not in (">=", "≥", "<=", "≤"):
+            raise InputError(f"The rule {text!r} uses {comparison}. Use >= for a floor, or <=.")
         try:
-            at_least = float(number.removesuffix("%").rstrip() + "e-2" * number.endswith("%"))
+            bound = float(number.removesuffix("%").rstrip() + "e-2" * number.endswith("%"))
         except ValueError:
             raise InputError(
                 f"The rule {text!r} ends in {number!r}. End it with a number, such as 0.9."
             ) from None
-        return cls(metric.lower(), label, at_least)
+        if comparison in ("<=", "≤"):
+            return cls(metric.lower(), label, at_most=bound)
+        return cls(metric.lower(), label, bound)
 
     def __str__(self) -> str:
         classes = self.classes if isinstance(self.classes, str) else ", ".join(self.classes)
-        return f"{self.metric}[{classes}]>={self.at_least!r}"
+        bound = f">={self.at_least!r}" if self.at_most is None else f"<={self.at_most!r}"
+        return f"{self.metric}[{classes}]{bound}"
+
+
+def floor_of(rule: Requirement) -> float:
+    """Tuning knows only floors: a ceiling is a floor under one minus its metric."""
+    return float(rule.at_least or 0) if rule.at_most is None else 1 - rule.at_most
+
+
+def with_floor(rule: Requirement, floor: float) -> Requirement:
+    """The same rule with another `floor_of`."""
+    if rule.at_most is None:
+        return Requirement(rule.metric, rule.classes, floor)
+    return Requirement(rule.metric, rule.classes, at_most=1 - floor)
+
+
+def is_ceiling(text: str) -> bool:
+    """Tell from a rule's text."""
+    return text.rpartition("]")[2].startswith("<=")
 
 
 Objective = str | Cost | HeadTailRecall | QuadraticKappa | Callable[..., Any]

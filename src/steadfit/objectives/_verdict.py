@@ -1,8 +1,8 @@
 """How a model did by its rules on a set of rows."""
 
 import warnings
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from steadfit._errors import SteadfitWarning
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._interval import interval
 from steadfit.objectives._metrics import shares
+from steadfit.objectives._specs import Requirement, floor_of, is_ceiling
 
 Status = Literal["met", "missed", "unproven"]
 
@@ -28,10 +29,27 @@ def rule_status(floor: float, low: float | None, high: float | None) -> Status:
     return "missed" if high is not None and high < floor - 1e-12 else "unproven"
 
 
-class Verdict(NamedTuple):
-    """How a rule fared: its `value`, with a 90% `interval`, and its `margin` over the floor.
+def status_of(
+    rule: str, value: float, margin: float, low: float | None, high: float | None
+) -> Status:
+    """The same for a floor or a ceiling, from its figures as they are shown."""
+    if not is_ceiling(rule):
+        return rule_status(value - margin, low, high)
+    return rule_status(-value - margin, *(None if end is None else -end for end in (high, low)))
 
-    It is `met` only if the whole interval clears the floor; see also `status`.
+
+def as_shown(rule: Requirement, figure: Sequence[Any]) -> list[Any]:
+    """From a rule's value and its ends as a `Goal` has them, to those of its metric."""
+    value, low, high = [*figure, None, None][:3]
+    if rule.at_most is None:
+        return [value, low, high]
+    return [None if each is None else 1 - each for each in (value, high, low)]
+
+
+class Verdict(NamedTuple):
+    """How a rule fared: its `value`, with a 90% `interval`, and its `margin` to spare.
+
+    It is `met` only if the whole interval clears the floor or the ceiling; see also `status`.
     """
 
     rule: str
@@ -43,7 +61,7 @@ class Verdict(NamedTuple):
     @property
     def status(self) -> Status:
         """One of "met", "missed" and "unproven"."""
-        return rule_status(self.value - self.margin, *self.interval)
+        return status_of(self.rule, self.value, self.margin, *self.interval)
 
     def __str__(self) -> str:
         if np.isnan(self.value):
@@ -55,16 +73,12 @@ class Verdict(NamedTuple):
 
 def verdicts(goal: Goal, figures: Tensor) -> tuple[Verdict, ...]:
     """Judge each rule by its row of [value, low, high]."""
-    return tuple(
-        Verdict(
-            str(rule),
-            rule_status(rule.at_least, low, high) == "met",
-            value,
-            round(value - rule.at_least, 12),
-            (low, high),
-        )
-        for rule, (value, low, high) in zip(goal.require, figures.tolist(), strict=True)
-    )
+    found = []
+    for rule, figure in zip(goal.require, figures.tolist(), strict=True):
+        met, margin = rule_status(floor_of(rule), *figure[1:]) == "met", figure[0] - floor_of(rule)
+        value, low, high = as_shown(rule, figure)
+        found.append(Verdict(str(rule), met, value, round(margin, 12), (low, high)))
+    return tuple(found)
 
 
 def rule_figures(
@@ -75,7 +89,7 @@ def rule_figures(
 
 
 def warn_if_missed(rules: tuple[Verdict, ...], advice: str, *, stacklevel: int) -> None:
-    """Warn of each rule whose value on unseen rows lies below its floor."""
+    """Warn of each rule whose value on unseen rows misses its bound."""
     if short := "; ".join(str(verdict) for verdict in rules if not verdict.margin >= 0):
         warnings.warn(f"On unseen rows, {short}. {advice}", SteadfitWarning, stacklevel + 1)
 

@@ -9,13 +9,21 @@ from steadfit.objectives._interval import LEVEL, interval
 from steadfit.objectives._losses import csst_loss, csst_mask, logit_adjusted_loss
 from steadfit.objectives._metrics import ratio, shares, soft_targets
 from steadfit.objectives._multipliers import Multipliers, check_differentiable, instant_multipliers
-from steadfit.objectives._specs import Objective, Require, requirements
+from steadfit.objectives._specs import (
+    Objective,
+    Require,
+    floor_of,
+    is_ceiling,
+    requirements,
+    with_floor,
+)
 from steadfit.objectives._verdict import (
     Status,
     Verdict,
+    as_shown,
     rule_figures,
-    rule_status,
     shortfall,
+    status_of,
     verdicts,
     warn_if_missed,
 )
