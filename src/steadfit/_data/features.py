@@ -31,6 +31,9 @@ from steadfit._errors import InputError, listing, suggest
 if TYPE_CHECKING:
     from steadfit._data.encoders import Encoder
 
+# NumPy joins columns of these types into floats.
+_PLAIN_DTYPES = [set(map(np.dtype, each)) for each in (["f4"], ["f8"], ["f8", "i8"])]
+
 
 @dataclass(frozen=True)
 class Features:
@@ -169,7 +172,7 @@ class Features:
     def _numbers(self, frame: pd.DataFrame, dialect: Dialect, problems: Problems) -> np.ndarray:
         columns = [column for column in self.types if column.number_names]
         dtypes = set(frame.dtypes)
-        if self.types == self._of("number") and dtypes in ({np.dtype("f8")}, {np.dtype("f4")}):
+        if self.types == self._of("number") and dtypes in _PLAIN_DTYPES:
             view = frame.to_numpy()
             if not np.isinf(view).any():
                 return view
@@ -194,7 +197,7 @@ def _cells(column: Column, cells: pd.Series, dialect: Dialect) -> list[str]:
 def select_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """Pick columns, or parts of nested ones, by name. If need be, overlook case and spacing."""
     frame = flatten(frame, names)
-    present = list(frame.columns)
+    present = frame.columns.tolist()
     if present == names:
         return frame
     found = columns_called(names, present)

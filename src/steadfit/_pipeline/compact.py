@@ -42,6 +42,7 @@ from steadfit.training import train
 from steadfit.training.internal import standalone
 
 _WIDTH, _BATCH, _RATE = 128, 256, 0.01
+_FEW_CLASSES = 15  # With more, the network is twice as wide.
 _RAMPS, _MOST_RAMPS = 16, 320  # For a column, and for all.
 _ROWS_A_STEP = 12  # So many mixtures for each step of training, in each fold.
 _MOST_CELLS = 20_000_000  # Mixtures times their columns and classes, in each fold.
@@ -191,7 +192,8 @@ def _new_network(
         drawn = chances.multinomial(5000, True, generator=torch.Generator().manual_seed(seed))
         numbers = inputs.table[drawn, :n_numbers]
         edges = numbers.nanquantile(torch.linspace(0.002, 0.998, n_ramps + 1), 0).T.nan_to_num(0)
-    widths = [standardiser.width, _WIDTH, _WIDTH, n_classes]
+    width = _WIDTH if n_classes <= _FEW_CLASSES else 2 * _WIDTH
+    widths = [standardiser.width, width, width, n_classes]
     return RowNetwork(widths, edges=edges, bag=(n_ngrams, _WIDTH // 2 * bool(n_ngrams)), seed=seed)
 
 

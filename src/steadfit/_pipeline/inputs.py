@@ -1,5 +1,6 @@
 """Whatever Python passes as X, as the frame that a fit or a predictor takes."""
 
+from collections import Counter
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -36,8 +37,8 @@ def prediction_frame(X: Any, result: FitResult) -> pd.DataFrame:
     was_sparse = isinstance(result.predictor.features, SparseFeatures)
     one_is_named = naming == "name"
     if isinstance(table, pd.DataFrame):
-        names = _names(table)
-        numbered = all(isinstance(label, Integral) for label in table.columns)
+        names, labels = _names(table), table.columns.tolist()
+        numbered = all(isinstance(label, Integral) for label in labels)
         names = [f"x{name}" for name in names] if numbered and naming != "name" else names
         known = _positional_names(width) if was_sparse and len(names) == width else columns
         if naming == "position":  # Or a format 1 folder's frame whose columns were x0, x1, ...
@@ -47,7 +48,7 @@ def prediction_frame(X: Any, result: FitResult) -> pd.DataFrame:
         else:
             by_name = not _is_counted(table) or not set(known).isdisjoint(names)
         if by_name and not was_sparse:
-            return table.set_axis(names, axis=1)
+            return table if names == labels else table.set_axis(names, axis=1)
         table = table.set_axis(names, axis=1)[known] if by_name else table
         one_is_named = not by_name
     if table.shape[1] != width:
@@ -103,11 +104,11 @@ def _by_position(table: Any, names: list[str]) -> pd.DataFrame:
 
 
 def _names(frame: pd.DataFrame) -> list[str]:
-    names = pd.Index(map(str, frame.columns))
-    if names.has_duplicates:
-        twice = listing(names[names.duplicated()].unique())
+    names = list(map(str, frame.columns.tolist()))
+    if len(set(names)) < len(names):
+        twice = listing(name for name, count in Counter(names).items() if count > 1)
         raise InputError(f"X has more than one column named {twice}. Rename or drop them.")
-    return list(names)
+    return names
 
 
 def _positional_names(width: int) -> list[str]:
@@ -116,7 +117,7 @@ def _positional_names(width: int) -> list[str]:
 
 def _is_counted(frame: pd.DataFrame) -> bool:
     """Tell whether the columns are 0, 1, ..., as pandas calls those of an array."""
-    return list(frame.columns) == list(range(frame.shape[1]))
+    return frame.columns.tolist() == list(range(frame.shape[1]))
 
 
 def _holds_columns(X: Mapping) -> bool:
