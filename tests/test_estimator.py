@@ -102,7 +102,10 @@ def test_columns_are_matched_by_name(table, fitted):
 
 def test_unseen_categories_and_new_gaps_are_predicted_and_mentioned(table, fitted):
     new = table.features.head(5).assign(colour="mauve", weight=np.nan)
-    with pytest.warns(SteadfitWarning, match="mauve"):
+    with (
+        pytest.warns(SteadfitWarning, match="be poor"),
+        pytest.warns(SteadfitWarning, match="mauve"),
+    ):
         assert fitted.predict_proba(new).sum(1) == pytest.approx(1)
 
 

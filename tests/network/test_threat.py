@@ -17,7 +17,9 @@ from steadfit.attacks import Threat
 from steadfit.objectives import Cost
 from tests.tables import dataset_of, small_networks
 
-pytestmark = pytest.mark.filterwarnings("ignore:The label can be read off")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The label can be read off", "ignore:Predictions may be poor"
+)
 RADII = {"income": 500.0, "tell": 0.03}
 THREAT = "linf:income=500,tell=0.03"
 

@@ -85,7 +85,12 @@ def test_trusted_rows_teach_and_measure_the_model_and_say_nothing_of_the_labels(
     assert score > first.score(frame[~trusted], true[~trusted]) + 0.05
 
 
-def test_a_model_that_agrees_with_the_labellers_more_than_with_the_truth_is_said_to(biased):
+def test_a_model_that_agrees_with_the_labellers_more_than_with_the_truth_is_said_to(
+    biased, monkeypatch
+):
+    monkeypatch.setattr(
+        "steadfit._network.fit._taught", lambda setup, *_: setup
+    )  # It would mend them.
     frame, given, true, first = biased
     sample = filled(first.to_check(400), true).query("reason == 'sample'")
     model = quick(noise=0, mode="network").fit(frame, given, checked=sample)
@@ -118,7 +123,7 @@ def test_a_floor_gets_the_margin_that_proves_it_and_the_cost_is_told(clean):
     assert verdict.status == "met"
     assert 0.8 < (model.predict(new)[labels == 1] == 1).mean() < 0.9
     assert 0 < model._result.performance.margin_cost < 0.08
-    assert "margin over the floors cost" in words.margin_sentences(model._result)[0]
+    assert "margin on the rules cost" in words.margin_sentences(model._result)[0]
 
 
 def test_no_rule_is_proved_by_giving_up_the_model():

@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from PIL import Image
 
@@ -36,7 +37,8 @@ def test_naming_the_metric_is_enough_for_nine_small_classes_of_text(tmp_path):
     assert model.score(fresh, labels) > 0.97
     assert_survives_saving(model, fresh, tmp_path / "model")
     odd = pd.DataFrame({"text": [None, "", "完全に新しい"]})
-    np.testing.assert_allclose(model.predict_proba(odd).sum(1), 1)
+    with pytest.warns(UserWarning, match="empty or unknown"):
+        np.testing.assert_allclose(model.predict_proba(odd).sum(1), 1)
 
 
 def test_wrong_labels_of_texts_are_found_through_both_rounds():

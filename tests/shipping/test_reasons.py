@@ -68,7 +68,7 @@ def test_each_row_is_explained_by_its_own_cause_whatever_its_batch(caused, tmp_p
 
 def test_the_effects_are_the_shapley_values_of_a_known_function(caused):
     class Product:
-        n_folds, reads_frame = 1, False
+        n_folds, raw_columns = 1, ()
 
         def encode(self, features, frame):
             return features.transform(frame)
@@ -93,6 +93,15 @@ def test_each_suspect_shows_first_the_column_that_speaks_against_its_label(cause
     expected = ["colour" if X["colour"][each.row] == "red" else "heat" for each in suspects]
     assert [next(iter(each.cells)) for each in suspects] == expected
     assert sorted(expected) == ["colour", "colour", "heat", "heat"]
+
+
+def test_a_category_of_very_many_levels_is_a_reason_too():
+    rng = np.random.default_rng(0)
+    shops = rng.integers(400, size=2400)
+    X = pd.DataFrame({"shop": [f"s{each}" for each in shops], "size": rng.normal(size=2400)})
+    model = SteadfitClassifier(effort="quick").fit(X.assign(same=1), shops % 2)
+    assert model.feature_importances_[0] > 0.9
+    assert set(model.explain(X[:20]).idxmax(axis=1)) == {"shop"}
 
 
 def test_the_telling_word_is_named():

@@ -22,7 +22,6 @@ class FittedLearner(ABC):
     """A model of one fold. A subclass gives the `kind` that names it in the model folder."""
 
     kind: ClassVar[str]
-    reads_frame: ClassVar[bool] = False  # Whether it needs the rows as the user gave them.
 
     def __init_subclass__(cls, kind: str) -> None:
         cls.kind, KINDS[kind] = kind, cls
@@ -42,6 +41,10 @@ class FittedLearner(ABC):
             dtype=dtype,
             most=_CHUNK,
         )
+
+    def raw_columns(self) -> list[str]:
+        """The columns that it reads as the user gave them."""
+        return []
 
     def gains(self) -> np.ndarray | None:
         """How much each number and each category helped, if this learner can tell."""

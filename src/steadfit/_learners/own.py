@@ -30,8 +30,6 @@ _BY_CLASS = ("class_weight", "class_weights", "sampling_strategy")  # Parameters
 class Estimator(FittedLearner, kind="estimator"):
     """A fitted clone, whose labels 0, 1, ... stand for the classes `present` in its fold."""
 
-    reads_frame = True
-
     name: str
     estimator: Any
     columns: list[str]
@@ -46,6 +44,9 @@ class Estimator(FittedLearner, kind="estimator"):
             if not (np.isfinite(shares) & (shares >= 0)).all():
                 raise ValueError("its probabilities hold NaN, infinity or a negative number")
         return smoothed_logits(shares)
+
+    def raw_columns(self) -> list[str]:
+        return self.columns
 
     def _shares(self, X: Any) -> np.ndarray:
         """From the most telling method that the estimator has. The combiner calibrates them."""

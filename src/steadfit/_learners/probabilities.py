@@ -22,12 +22,13 @@ _ROUNDING = 1e-3
 class Probabilities(FittedLearner, kind="probabilities"):
     """Reads one column for each class. Classes with no column, or an empty cell, share the rest."""
 
-    reads_frame = True
-
     columns: list[str | None]
 
+    def raw_columns(self) -> list[str]:
+        return [name for name in self.columns if name is not None]
+
     def logits(self, inputs: Inputs) -> Tensor:
-        names = [name for name in self.columns if name is not None]
+        names = self.raw_columns()
         encoded = Features([Column(name, "number") for name in names]).transform(inputs.frame)
         note(*encoded.notes)
         for row, place in np.argwhere((encoded.numbers < 0) | (encoded.numbers > 1 + _ROUNDING))[

@@ -46,6 +46,9 @@ class TargetEncoding(FittedLearner, kind="target_encoding"):
     cells: Tensor
     evidence: Tensor
 
+    def raw_columns(self) -> list[str]:
+        return self.names
+
     def logits(self, inputs: Inputs) -> Tensor:
         evidence = _indicators(self._columns, inputs) @ self._table
         return torch.from_numpy(evidence.toarray()).add_(self.log_shares)

@@ -71,7 +71,7 @@ def fine_tune(setup: Setup, networks: list[RowNetwork], frame: pd.DataFrame) -> 
         for column in features.types
         if column.kind in features.encoders
     ]
-    kinds, rates, peers = [kind for kind, _ in columns], {}, []
+    kinds, rates, peers = [str(kind) for kind, _ in columns], dict[Tensor, float](), []
     for network in networks:
         encoders = {kind: load_encoder(spec) for kind, spec in features.encoders.items()}
         rates |= {each: _RATES[kind] for kind in encoders for each in encoders[kind].parameters()}

@@ -58,7 +58,7 @@ class NetworkModel:
     encoders: Mapping[str, TunedEncoder]
 
     n_folds: ClassVar[int] = 1
-    reads_frame: ClassVar[bool] = False
+    raw_columns: ClassVar[list[str]] = []
 
     def encode(self, features: Features, frame: pd.DataFrame) -> Encoded:
         """Give the second argument of `probabilities`."""

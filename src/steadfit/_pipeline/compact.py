@@ -120,14 +120,16 @@ def _distil(
         EFFORTS[config.effort].network_steps,
     )
     seed = config.seed
-    if teacher.model.reads_frame:
+    if set(teacher.columns) - set(features.columns):
         sparsely = is_sparse(frame)
         features = (
-            SparseFeatures.fit(frame) if sparsely else fit_features(frame, encoder=config.encoder)
+            SparseFeatures.fit(frame)
+            if sparsely
+            else fit_features(rows.frame, encoder=config.encoder)
         )
 
     def for_the_student(some: Rows) -> Encoded:
-        return features.transform(some.frame) if teacher.model.reads_frame else some.encoded
+        return some.encoded if features is teacher.features else features.transform(some.frame)
 
     real = for_the_student(rows)
     standardiser = Standardiser.fit(real, with_ngrams="text" not in features.encoders)

@@ -113,17 +113,11 @@ def fit(
             dataset.classes, columns, dataset.features, model, goal, rule, None, histograms
         )
         predictor = with_reasons(_deferring(predictor, held), dataset.frame, survey)
-        telling = partial(suspect_columns, replace(predictor, model=blend), dataset.frame, survey)
+        surveyor = predictor if in_blend_mode else replace(predictor, model=blend)
+        telling = partial(suspect_columns, surveyor, dataset.frame, survey)
         quoted = excerpts(dataset, inference.p_wrong, telling)
 
-    labels = dataset.labels
-    plain, cautions = ([text for text in notes if notes[text] == kind] for kind in (False, True))
-    n_checked, *others = (
-        int(x.sum()) for x in (labels.is_checked, labels.is_trusted, labels.is_wrong)
-    )
-    others.append(0 if labels.votes is None else len(labels.votes.rows))
-    summary = Summary(config, origin, labels.counts.tolist(), n_checked, plain, cautions, *others)
-    summary = replace(summary, in_order=periods is not None)
+    summary = _summary(config, origin, dataset.labels, notes, in_order=periods is not None)
     if ids is None and (images := dataset.features.image_columns) and images[0] in frame:
         ids = frame[images[0]].astype(object).fillna("").map(str).tolist()
     rows = _row_results(dataset, inference, held, frame.index, ids, fingerprints)
@@ -148,6 +142,23 @@ def retune(result: FitResult, objective: Objective, require: Require) -> FitResu
         ),
         performance=assess_held_out(goal, held, decision, threat, selection, config.mode),
         summary=replace(result.summary, config=config),
+    )
+
+
+def _summary(
+    config: Config, origin: Origin | None, labels: Labels, notes: dict[str, bool], *, in_order: bool
+) -> Summary:
+    return Summary(
+        config,
+        origin,
+        labels.counts.tolist(),
+        n_checked=int(labels.is_checked.sum()),
+        notes=[text for text, is_caution in notes.items() if not is_caution],
+        cautions=[text for text, is_caution in notes.items() if is_caution],
+        n_trusted=int(labels.is_trusted.sum()),
+        n_corrected=int(labels.is_wrong.sum()),
+        n_votes=0 if labels.votes is None else len(labels.votes.rows),
+        in_order=in_order,
     )
 
 

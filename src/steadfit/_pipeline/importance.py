@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from steadfit._data.dialect import attached_dialect
 from steadfit._data.features import select_columns
 from steadfit._data.sparse import is_sparse
 from steadfit._errors import InputError
@@ -42,7 +43,7 @@ def with_reasons(predictor: Predictor, frame: pd.DataFrame, survey: OutOfFold) -
 def _importances(predictor: Predictor, frame: pd.DataFrame, survey: OutOfFold) -> Tensor:
     """How far the probabilities move when a column gets another row's cell, all classes alike."""
     n_columns, labels = len(predictor.columns), survey.labels.best.numpy()
-    if n_columns == 1 or n_columns > _MOST_COLUMNS:
+    if n_columns <= 1 or n_columns > _MOST_COLUMNS:
         gains = column_gains(predictor.features, predictor.model)
         return _as_shares(torch.tensor([gains.get(name, 0.0) for name in predictor.columns]))
     budget = min(_MOST_PREDICTIONS, _MOST_CELLS // survey.labels.n_classes) // n_columns
@@ -124,7 +125,11 @@ def typical_rows(
             picks = [own[np.bincount(values[own])[values[own]].argmax()] for own in parts]
         typical[name] = cells.iloc[picks].reset_index(drop=True)
         is_text, kind = cells.dtype.kind in "OU", kinds.get(name)
-        if name in starts and is_text and not predictor.model.reads_frame:
+        if (
+            name in starts
+            and is_text
+            and (attached_dialect(frame).from_file or not predictor.model.raw_columns)
+        ):
             parsed = pd.Series(values[picks])
             typical[name] = pd.to_datetime(parsed, unit="s") if kind == "date" else parsed
         elif kind in ("text", "image") or (is_text and not kind and _is_free_text(cells)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -46,10 +46,11 @@ class BlendModel:
     def n_folds(self) -> int:
         return len(next(iter(self.learners.values())))
 
-    @property
-    def reads_frame(self) -> bool:
-        """Whether a learner needs the rows as the user gave them."""
-        return any(each.reads_frame for folds in self.learners.values() for each in folds)
+    @cached_property
+    def raw_columns(self) -> list[str]:
+        """The columns that some learner reads as the user gave them."""
+        fitted = (each for folds in self.learners.values() for each in folds)
+        return list(dict.fromkeys(name for each in fitted for name in each.raw_columns()))
 
     def encode(self, features: Features, frame: pd.DataFrame) -> Encoded:
         """Give the second argument of `probabilities`."""
@@ -127,10 +128,16 @@ class Predictor:
     typical: pd.DataFrame | None = None
     regret_quantiles: Tensor | None = None
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """The columns that the model reads."""
-        return self.input_columns if self.model.reads_frame else self.features.columns
+        read = dict.fromkeys([*self.features.columns, *self.model.raw_columns])
+        places = {name: place for place, name in enumerate(self.input_columns)}
+        return (
+            sorted(read, key=lambda name: places.get(name, 0))
+            if self.model.raw_columns
+            else [*read]
+        )
 
     def leading_columns(self, most: int) -> np.ndarray:
         """The places of the most important of those."""

@@ -34,17 +34,17 @@ def splice(
     `shares` has b's part in each row and each of `predictor.columns`. Numbers, embeddings and
     n-grams are blended, and any other cell comes from the row with the larger part.
     """
-    if not predictor.model.reads_frame:
-        pair = a.encoded.take(of_a), b.encoded.take(of_b)
-        return Rows(pd.DataFrame(), _of_encoded(predictor.features, *pair, shares))
+    if not predictor.model.raw_columns:
+        both = a.encoded.take(of_a), b.encoded.take(of_b)
+        return Rows(pd.DataFrame(), _of_encoded(predictor.features, *both, shares))
     cells = {}
     for name, share in zip(predictor.columns, shares.T, strict=True):
-        both = pd.concat([a.frame[name], b.frame[name]], ignore_index=True)
-        if both.dtype in ("float32", "float64"):
-            pair = both.to_numpy()[of_a], both.to_numpy()[len(a.frame) + of_b]
-            cells[name] = pd.Series(_blend(*pair, share), dtype=both.dtype)
+        joined = pd.concat([a.frame[name], b.frame[name]], ignore_index=True)
+        if joined.dtype in ("float32", "float64"):
+            pair = joined.to_numpy()[of_a], joined.to_numpy()[len(a.frame) + of_b]
+            cells[name] = pd.Series(_blend(*pair, share), dtype=joined.dtype)
         else:
-            picked = both.iloc[np.where(share > 0.5, len(a.frame) + of_b, of_a)]
+            picked = joined.iloc[np.where(share > 0.5, len(a.frame) + of_b, of_a)]
             cells[name] = picked.reset_index(drop=True)
     return encode(predictor, attached_dialect(a.frame).attach(pd.DataFrame(cells)))
 

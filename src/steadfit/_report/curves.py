@@ -83,7 +83,7 @@ def curves(result: FitResult) -> Curves | None:
     if result.rows is None or len(goal.classes) > CROWDED:
         return None
     held, kind = result.rows.held, result.performance.assessments[0].labels
-    kind = "given" if kind == "corrected" else kind
+    kind = kind if kind == held.measured_by else "given"
     p, predictions = held.cross_fitted.double(), rule.predict(held.cross_fitted)
     if kind == "checked":
         mass = held.measure(predictions).mass

@@ -158,7 +158,7 @@ def _random_sample(labels: Labels, logits: Tensor) -> CheckedSample | None:
     if checked.sum() < LEAST_SAMPLE or checked.all():
         return None
     evidence, folds = NoiseModel(logits[None], labels).evidence, torch.arange(len(labels)) % _FOLDS
-    guesses = cross_fit_relabeller(evidence, labels, folds).posterior
+    guesses = cross_fit_relabeller(evidence, labels, folds, None).posterior
     return CheckedSample(guesses, checked / checked.double().mean())
 
 
