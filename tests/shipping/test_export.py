@@ -13,11 +13,15 @@ from PIL import Image
 from steadfit import InputError, SteadfitClassifier
 from steadfit._data.columns import Column
 from steadfit._data.dates import calendar
+from steadfit._data.encoder_spec import DEFAULT_ENCODERS
+from steadfit._data.encoders import pin_encoder
+from steadfit._data.features import Features
 from steadfit._storage import export
 from steadfit._storage.onnx_graph import Graph
 from steadfit.objectives import Cost
 from tests.shipping.conftest import every_kind
 from tests.tables import blobs
+from tests.test_docs import ROOT, python_blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
 
@@ -102,3 +106,18 @@ def test_images_enter_as_their_embeddings(image_encoder, tmp_path):
     assert found == pytest.approx(small.predict_proba(X), abs=1e-4)
     with pytest.raises(InputError, match="fine-tuned encoder of 'photo'"):
         full.set_params(mode="network").fit(X, true).export(tmp_path / "tuned.onnx")
+
+
+@pytest.mark.parametrize("kind", ["text", "image"])
+def test_the_manuals_recipes_give_steadfits_own_embeddings(kind, tmp_path):
+    (code,) = (each for each in python_blocks(ROOT / "docs/shipping.md") if "def embed_" in each)
+    exec(code, recipes := {"np": np})
+    cells = ["My card has not come, where is it?", "", "Refund me"]
+    if kind == "image":
+        cells, rng = [str(tmp_path / "a.png")], np.random.default_rng(0)
+        Image.fromarray(rng.integers(256, size=(90, 120, 3), dtype=np.uint8)).save(cells[0])
+    spec = pin_encoder(kind, DEFAULT_ENCODERS[kind])
+    expected = Features([Column("c", kind)], {kind: spec}).transform(pd.DataFrame({"c": cells}))
+    found = recipes[f"embed_{kind}s"](cells, json.loads(json.dumps(vars(spec))))
+    assert found.dtype == np.float32
+    assert found == pytest.approx(expected.embeddings, abs=1e-5)

@@ -38,8 +38,14 @@ def test_a_stored_folder_predicts_as_it_did_and_can_be_retuned_and_saved(
     assert model.predict_proba(new) == pytest.approx(
         expected.filter(regex="^p_").to_numpy(), abs=1e-5
     )
-    assert len(model.label_issues_) == 150
-    model.retune("accuracy", require=()).save(tmp_path / "again")
+    if model._result.summary.compact:
+        model.export(tmp_path / "model.onnx")
+        model.save(tmp_path / "again")
+    else:
+        assert len(model.label_issues_) == 150
+        model.retune("accuracy", require=()).save(tmp_path / "again")
+    if model._result.predictor.typical is not None:
+        assert model.explain(new[:2]).notna().all(axis=None)
     assert load(tmp_path / "again").predict_proba(new) == pytest.approx(model.predict_proba(new))
 
 

@@ -94,8 +94,13 @@ def word_effects(predictor: Predictor, frame: pd.DataFrame, predictions: Tensor)
     """Leave out each word of each text in turn; of a long text, each of some runs of words."""
     typical, phrases = require_reasons(predictor), []
     frame = select_columns(frame, predictor.columns)
-    names = [name for name in typical if typical[name].iloc[0:1].isin([""]).all()]
-    for name in (name for name in names if name not in predictor.features.image_columns):
+    others = typical.columns.difference(
+        predictor.features.columns
+    )  # A user's estimator reads them.
+    for name in [
+        *predictor.features.text_columns,
+        *(n for n in others if typical[n].isin([""]).all()),
+    ]:
         texts = as_text(frame[name]).fillna("").tolist()
         for block in row_blocks(len(frame), 1, _ROWS_AT_ONCE):
             answered = [row for row in range(len(frame))[block] if predictions[row] >= 0]

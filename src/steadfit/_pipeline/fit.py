@@ -108,6 +108,7 @@ def fit(
         # 5. Assess: judge each fold by choices that were fitted to the others.
         performance = assess_held_out(goal, held, decision, threat, selection, config.mode)
 
+        # What a model in use needs of the rows: to give reasons, to defer, and to notice drift.
         rule, columns = decision.decision_rule, list(frame.columns)
         predictor = Predictor(
             dataset.classes, columns, dataset.features, model, goal, rule, None, histograms

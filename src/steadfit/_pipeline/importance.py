@@ -1,5 +1,6 @@
 """Which columns a model leans on, found while its training rows are at hand."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -73,12 +74,13 @@ def suspect_columns(
     tried = predictor.leading_columns(_SUSPECT_COLUMNS)
     given = survey.labels.given[suspects]
     classes, places = np.unique(given.numpy(), return_inverse=True)
-    with collecting_notes():
-        typical = typical_rows(predictor, frame, survey.labels.best.numpy(), classes)
+    typical = typical_rows(predictor, frame, survey.labels.best.numpy(), classes)
+    with collecting_notes(), suppress(InputError):  # As in `with_reasons`.
         pair = encode(predictor, frame.iloc[suspects]), encode(predictor, typical)
         found = _swapped(predictor, *pair, places, survey.folds[suspects], tried)
-    order = found[torch.arange(len(given)), 1:, given].argsort(dim=1, descending=True, stable=True)
-    return names[tried[order.numpy()]].tolist()
+        order = found[torch.arange(len(given)), 1:, given].argsort(descending=True, stable=True)
+        return names[tried[order.numpy()]].tolist()
+    return [list(names[tried])] * len(suspects)
 
 
 def _swapped(
