@@ -27,17 +27,9 @@ def tiny_effort(monkeypatch):
 
 @pytest.fixture
 def image_encoder(tmp_path):
-    """A folder with a tiny untrained ResNet, which is enough to tell colours apart."""
-    import torch
-    from transformers import ResNetConfig, ResNetModel
+    from tests.tables import tiny_image_encoder
 
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        model = ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1]))
-    model.save_pretrained(tmp_path / "encoder")
-    settings = '{"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}'
-    (tmp_path / "encoder" / "preprocessor_config.json").write_text(settings)
-    return str(tmp_path / "encoder")
+    return tiny_image_encoder(tmp_path)
 
 
 # Importing it registers a device for the whole process, so only a test's own process may.

@@ -78,3 +78,17 @@ def voted_table(n_rows=600):
     cast = rng.random((n_rows, 4)) < 0.7
     cast[[0, 1, -1]] = True
     return features, pd.Series(names[true], index), pd.DataFrame(votes, index).where(cast)
+
+
+def tiny_image_encoder(folder):
+    """A folder with a tiny untrained ResNet, which is enough to tell colours apart."""
+    import torch
+    from transformers import ResNetConfig, ResNetModel
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1]))
+    model.save_pretrained(folder / "encoder")
+    settings = '{"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}'
+    (folder / "encoder" / "preprocessor_config.json").write_text(settings)
+    return str(folder / "encoder")

@@ -1,23 +1,32 @@
-"""The blocks and the training loops on a pretend accelerator, against the same calls on the CPU."""
+"""The blocks, the training loops and `fit` on a pretend accelerator, against the CPU.
+
+On a real one: .ci/device cuda
+"""
 
 import subprocess
 import sys
 import tempfile
 import traceback
 import warnings
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
+from PIL import Image
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import StackDataset
 
+from steadfit import SteadfitClassifier
+from steadfit._learners.effort import EFFORTS
 from steadfit.attacks import pgd
 from steadfit.models import small_cnn
 from steadfit.objectives import DecisionRule, confusion_matrix
 from steadfit.training._data import Reader
 from tests.blocks import THREAT, P, X, Y, all_blocks, as_float32, assert_same
+from tests.tables import mixed_table, tiny_image_encoder
 from tests.training.runs import all_runs, network, rows, run, train, weights_of
 
 
@@ -99,10 +108,48 @@ def a_block_matches_the_cpu(name, expected, device):
     assert_same(tree_map_only(torch.Tensor, torch.Tensor.cpu, found), expected)
 
 
-def main():
-    from tests.pretend_device import pretend_device
+FITS = {
+    "blend": {"effort": "thorough"},
+    "network": {"mode": "network"},
+    "threat": {"threat": "linf:0.1"},
+    "images": {"mode": "network", "noise": 0.2},
+}
 
-    warnings.filterwarnings("ignore", module="steadfit|tests")
+
+def fitted_scores(name, device):
+    """Every step that trains or encodes on the device: of a fit, and then of its compact form."""
+    X, y, true = mixed_table(200, 0.2)
+    options, tiny = {"effort": "quick"} | FITS[name], {"steps": 2, "width": 4, "folds": 2}
+    tiny |= {"network_steps": 10, "network_width": 8, "attack_steps": 1, "encoder_epochs": 2}
+    sizes = EFFORTS["quick"]._replace(**tiny, tree_rate=1, sharp=options["effort"] != "quick")
+    with tempfile.TemporaryDirectory() as folder, patch.dict(EFFORTS, {options["effort"]: sizes}):
+        if name == "images":
+            X, y, true = (
+                X[:40].assign(photo=[f"{folder}/{at}.png" for at in range(40)]),
+                y[:40],
+                true[:40],
+            )
+            for path, label in zip(X["photo"], true, strict=True):
+                Image.new("RGB", (8, 8), (25 * len(label), 0, 0)).save(path)
+            options["encoder"] = tiny_image_encoder(Path(folder))
+        model = SteadfitClassifier(device=str(device), **options).fit(X, y.mask(X.index % 9 == 0))
+        assert not [text for text in model.notes_ if "failed" in text]
+        return [each.score(X, true) for each in (model, model.compact(X))]
+
+
+def a_fit_matches_the_cpu(name, expected, device):
+    assert fitted_scores(name, device) == pytest.approx(expected, abs=0.1)
+
+
+def main(real=None):
+    """`real` names a real device, such as cuda, to take the pretend one's place."""
+    if real:
+        in_use = nullcontext(torch.empty(0, device=real).device)
+    else:
+        from tests.pretend_device import pretend_device
+
+        in_use = pretend_device()
+    warnings.filterwarnings("ignore", module="steadfit|tests|__main__")
     checks = [
         the_device_is_strict,
         results_are_where_the_docs_say,
@@ -114,8 +161,12 @@ def main():
         named[name] = partial(a_block_matches_the_cpu, name, block())
     for name in all_runs():
         named[name] = partial(a_run_and_its_resumption_match_the_cpu, name, run(name)[0])
+    for name in FITS:
+        named[f"fit: {name}"] = partial(a_fit_matches_the_cpu, name, fitted_scores(name, "cpu"))
+    if real:  # These hold only where there is no float64.
+        del named["the_device_is_strict"], named["results_are_where_the_docs_say"]
     failed = []
-    with pretend_device() as device:
+    with in_use as device:
         for name, check in named.items():
             try:
                 check(device)
@@ -126,4 +177,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

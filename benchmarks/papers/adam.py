@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
-from steadfit.geometry import MarginTracker, PowerDecay, ScaleFreeAdam, SteepestDescent
+from steadfit.geometry import PRGD, MarginTracker, PowerDecay, ScaleFreeAdam, SteepestDescent
 
 NORMS = {"2": 2, "inf": math.inf}
 N_ROWS = N_FEATURES = 50
@@ -28,6 +29,7 @@ class Setting:
     decay: float | None = None  # The a of (t + 2)^-a; None keeps the rate fixed.
     batch_size: int = N_ROWS
     two_layers: bool = False
+    log_loss: bool = False  # The logarithm of the mean exponential loss, for the logistic one.
 
 
 ADAM = Setting(partial(ScaleFreeAdam, betas=(0.9, 0.9), bias_correction=False), 0.1, 0.3)
@@ -42,6 +44,9 @@ def parts(steps: int) -> dict[str, dict[str, Setting]]:
     def adam_with(optimizer: type, **options: object) -> Setting:
         return replace(ADAM, optimizer=partial(optimizer, **options))
 
+    def rescaling(**options: float) -> Setting:
+        return Setting(partial(PRGD, warmup=steps // 5, **options), 1 / N_FEATURES, log_loss=True)
+
     return {
         "optimizers": {
             "gradient descent": Setting(torch.optim.SGD, 1.0),
@@ -50,6 +55,8 @@ def parts(steps: int) -> dict[str, dict[str, Setting]]:
             "sign descent": SIGN,
             "RMSProp": adam_with(ScaleFreeAdam, betas=(0, 0.9), bias_correction=False),
             "Adam": ADAM,
+            "PRGD": rescaling(),
+            "PRGD, slower": rescaling(cycle=100, growth=1.1),
         },
         # Each schedule's rates add up to the same total, so that only their shapes differ.
         "rates": {
@@ -97,7 +104,8 @@ def train(setting: Setting, steps: int, seed: int) -> Record:
             batch = torch.randperm(N_ROWS, generator=generator)[: setting.batch_size]
             x, y = inputs[batch], signs[batch]
         model.zero_grad()
-        nn.functional.softplus(-y * model(x)).mean().backward()
+        misses = -y * model(x)
+        (misses.logsumexp((0, 1)) if setting.log_loss else softplus(misses).mean()).backward()
         optimizer.step()
         if scheduler:
             scheduler.step()

@@ -23,3 +23,11 @@ def test_the_timed_sam_steps_make_the_same_update():
         updates.append(model[0].weight.detach() - start)
     same = [torch.allclose(updates[0], other, rtol=1e-4, atol=1e-12) for other in updates[1:]]
     assert same == [True, True, False]
+
+
+def test_mixed_precision_is_timed_on_the_device_that_is_named(tmp_path, capsys):
+    from benchmarks.speed import precision
+
+    records = precision.main(Run(tmp_path, tmp_path, smoke=True, only=("cpu",)))
+    assert [each["precision"] for each in records] == ["float32", "bfloat16"]
+    assert capsys.readouterr().out.count("float") == 2

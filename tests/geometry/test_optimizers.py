@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from steadfit import InputError
 from steadfit.attacks import Threat, linear_robust_loss
-from steadfit.geometry import DiagonalLinear, PowerDecay, ScaleFreeAdam, SteepestDescent
+from steadfit.geometry import PRGD, DiagonalLinear, PowerDecay, ScaleFreeAdam, SteepestDescent
 from steadfit.geometry._norms import dual_norm
 from steadfit.sharpness import SAM
 
@@ -23,6 +23,7 @@ OPTIMIZERS = {
     "norm 3": partial(SteepestDescent, lr=0.3, weight_norm=3, momentum=0.5),
     "unnormalised": partial(SteepestDescent, lr=1.0, weight_norm=1.5, normalize=False),
     "sign": partial(SteepestDescent, lr=0.1, weight_norm=INF, momentum=0.9),
+    "prgd": partial(PRGD, lr=1.0, warmup=10, growth=1.1),
     "adam": partial(ScaleFreeAdam, lr=0.1),
 }
 each_optimizer = pytest.mark.parametrize("build", OPTIMIZERS.values(), ids=OPTIMIZERS)
@@ -226,7 +227,7 @@ def test_groups_change_nothing_but_their_own_options(build):
     assert torch.equal(flat(frozen[0]), flat(network()[0]))
 
 
-@each_optimizer
+@pytest.mark.parametrize("build", [each for each in OPTIMIZERS.values() if each.func is not PRGD])
 def test_a_torch_scheduler_that_cycles_momentum_works(build):
     model = network()
     optimizer = build(model.parameters())
@@ -312,3 +313,28 @@ def test_settings_under_which_nothing_could_be_learned_are_refused():
         DiagonalLinear(0, 2)
     with pytest.raises(InputError, match="exponent"):
         PowerDecay(ScaleFreeAdam(network().parameters()), exponent=2)
+
+
+def rescaled(rows, start, steps, dtype=torch.float64, **options):
+    rows, weight = (
+        torch.tensor(rows, dtype=dtype),
+        torch.tensor(start, dtype=dtype).requires_grad_(),
+    )
+    optimizer = PRGD([weight], **options)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (-rows @ weight).logsumexp(0).backward()
+        optimizer.step()
+    return weight.detach(), float((rows @ weight.detach()).min() / weight.detach().norm())
+
+
+def test_prgd_stretches_and_then_steps_within_the_ball():
+    weight, _ = rescaled([[1, 0], [0, 1]], [3, 4], 2, warmup=0, growth=2)
+    assert weight.tolist() == pytest.approx([6.465281, 7.628902], abs=1e-6)
+
+
+def test_prgd_closes_the_margins_gap_far_sooner_than_normalised_descent_and_stays_finite():
+    rows = [[0.5, 0.75**0.5]] * 2 + [[0.5, -(0.75**0.5)]]
+    assert 0.5 - rescaled(rows, [0, 0], 301, warmup=1)[1] == pytest.approx(1e-5, abs=3e-6)
+    assert 0.5 - rescaled(rows, [0, 0], 301, warmup=301)[1] == pytest.approx(2.3e-3, abs=1e-4)
+    assert rescaled(rows, [0, 0], 3000, torch.float32, warmup=1)[1] == pytest.approx(0.5, abs=1e-4)

@@ -14,6 +14,7 @@ from torchmetrics import CatMetric, SumMetric
 from steadfit import InputError, SteadfitWarning
 from steadfit.integrations import SharpnessCallback
 from steadfit.sharpness import SAM, Batch, Sharpness
+from steadfit.teaching import Teaching
 from tests.sharpness.kit import VARIANTS, assert_same, flat, network, rows, stateful_network
 
 # Lightning's hints about workers and idle GPUs, and its own use of a deprecated torch name.
@@ -45,10 +46,22 @@ def data(count=6, dtype=torch.float64):
     return [dict(zip("xy", rows(8, seed, dtype), strict=True)) for seed in range(count)]
 
 
-def fit(module, sharpness, items=None, *, callbacks=(), ckpt_path=None, kind=Trainer, **options):
+def fit(
+    module,
+    sharpness,
+    items=None,
+    *,
+    teaching=None,
+    callbacks=(),
+    ckpt_path=None,
+    kind=Trainer,
+    **options,
+):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = kind(
-        callbacks=[SharpnessCallback(sharpness), *callbacks] if sharpness else [],
+        callbacks=[SharpnessCallback(sharpness, teaching=teaching), *callbacks]
+        if sharpness
+        else [],
         enable_checkpointing=bool(callbacks),
         accelerator="cpu",
         **{"max_epochs": 1, **quiet, **options},
@@ -87,7 +100,9 @@ def test_the_callback_serves_pytorch_lightning_too():
 
 
 @pytest.mark.parametrize("accumulate", [1, 2])
-@pytest.mark.parametrize("name", ["sam", "bisam-log", "bisam-asam", "gsam", "looksam", "m-looksam"])
+@pytest.mark.parametrize(
+    "name", ["sam", "bisam-log", "bisam-asam", "gsam", "looksam", "m-looksam", "rsam"]
+)
 def test_updates_equal_a_hand_written_loop(name, accumulate):
     module = Module()
     trainer = fit(module, VARIANTS[name], accumulate_grad_batches=accumulate, gradient_clip_val=0.5)
@@ -226,3 +241,21 @@ def test_the_example_learns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "lightning_sam.py"))
     assert result["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("options", [{"rho": 0}, {"rho": 0.3}, {"rho": 0.3, "ascent": "log"}])
+def test_the_rows_of_least_loss_are_chosen_once_a_step_after_the_ramp(options):
+    module, net = Module(network()), network()
+    teaching, opt = Teaching("small_loss", forget=0.25), SAM(momentum(net), net, **options)
+    fit(module, Sharpness(**options), teaching=teaching, max_epochs=3)
+    for n_kept in (8, 6, 6):
+        for item in data():
+            kept = F.cross_entropy(net(item["x"]), item["y"], reduction="none").argsort()[:n_kept]
+            opt.minimize(Batch(item["x"][kept], item["y"][kept]))
+    assert_same(flat(module.net), flat(net), 1e-9)
+
+
+@pytest.mark.parametrize("teaching", [Teaching("co_teaching", forget=0.2), Teaching("small_loss")])
+def test_a_teaching_that_needs_peers_or_a_rate_is_refused(teaching):
+    with pytest.raises(InputError, match="small_loss', forget="):
+        SharpnessCallback(teaching=teaching)

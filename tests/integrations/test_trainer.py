@@ -10,6 +10,7 @@ from torch.utils.data import SequentialSampler
 from steadfit import InputError
 from steadfit.integrations import SharpnessTrainer
 from steadfit.sharpness import SAM, Batch, Sharpness, bisam_loss
+from steadfit.teaching import Teaching
 from tests.sharpness.kit import VARIANTS, assert_same, flat
 
 
@@ -179,3 +180,25 @@ def test_a_plain_trainer_given_sam_points_to_the_integration(tmp_path):
 def test_the_example_learns():
     result = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "trainer_sam.py"))
     assert result["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("options", [{"rho": 0}, {"ascent": "log"}, {"weight_noise": 0.01}])
+def test_the_rows_of_least_loss_are_chosen_once_a_step_after_the_ramp(options, tmp_path):
+    extra, model = {"teaching": Teaching("small_loss", forget=0.25)}, bert()
+    trainer = trainer_for(tmp_path, bert(), Sharpness(**options), extra=extra, num_train_epochs=2)
+    trainer.train()
+    opt = hand_optimizer(model, Sharpness(**options))
+    for n_kept in (4, 3):
+        for ids, labels in zip(TOKENS.split(4), LABELS.split(4), strict=True):
+            kept = F.cross_entropy(model(ids).logits, labels, reduction="none").argsort()[:n_kept]
+            opt.minimize(Batch(ids[kept], labels[kept]), forward=lambda ids: model(ids).logits)
+    assert_same(flat(trainer.model), flat(model), 1e-8)
+
+
+def test_the_example_of_co_teaching_and_selmix_finds_the_rare_class():
+    names = runpy.run_path(str(Path(__file__).parents[2] / "examples/transformers_noisy.py"))
+    inputs = dict(names["test"])
+    true = inputs.pop("labels")
+    assert (
+        names["peers"][0].eval()(**inputs).logits.argmax(1)[true == 2] == 2
+    ).float().mean() > 0.7

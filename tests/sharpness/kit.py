@@ -21,6 +21,7 @@ VARIANTS = {
     "bisam-esam": Sharpness(rho=0.2, ascent="log", perturb_share=0.6, row_share=0.5),
     "gsam": Sharpness(rho=0.3, gap_weight=0.4, rho_min=0.1),
     "looksam": Sharpness(rho=0.3, every=3),
+    "rsam": Sharpness(rho=0.3, weight_noise=0.05),
     "m-sam": Sharpness(rho=0.3, scope="micro_batch"),
     "m-gsam": Sharpness(rho=0.3, gap_weight=0.4, scope="micro_batch"),
     "m-looksam": Sharpness(rho=0.3, every=2, scope="micro_batch"),
@@ -97,7 +98,8 @@ class Reference:
         self.shapes = {name: p.shape for name, p in model.named_parameters()}
         self.w, self.steps = flat(model), 0
 
-    def step(self, chunks, tensor_mask=None):
+    def step(self, chunks, tensor_mask=None, noise=0):
+        self.noise = noise
         s, total = self.settings, sum(len(y) for _, y in chunks)
         g = self.gradient(lambda w: sum(self.losses(w, *c).sum() for c in chunks) / total, self.w)
         if self.steps % s.every:
@@ -111,7 +113,11 @@ class Reference:
 
     def sharp_sum(self, chunks, tensor_mask):
         s = self.settings
-        g = self.gradient(lambda w: sum(self.losses(w, *c, s.ascent).sum() for c in chunks), self.w)
+        g = self.gradient(
+            lambda w: sum(self.losses(w, *c, s.ascent).sum() for c in chunks), self.w + self.noise
+        )
+        if s.weight_noise:
+            g = self.noise + s.gradient_weight * g / sum(len(y) for _, y in chunks)
         if tensor_mask is not None:
             g = g * self.spread(tensor_mask)
         scale = torch.ones_like(g)

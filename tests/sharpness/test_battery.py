@@ -49,7 +49,9 @@ def test_follows_the_papers_formulas_over_uneven_micro_batches(settings):
         parts, spy = batches(*rows(seed=seed)), Spy(model)
         opt.minimize(*parts, forward=spy)
         mask = spy.moved() if settings.perturb_share < 1 else None
-        reference.step([(part.inputs, part.targets) for part in parts], mask)
+        noise = torch.cat([each.flatten() for each in spy.seen[0]]) - reference.w
+        chunks = [(part.inputs, part.targets) for part in parts]
+        reference.step(chunks, mask, noise if settings.weight_noise else 0)
         assert_same(flat(model), reference.w, 1e-9)
 
 
@@ -113,7 +115,9 @@ def test_at_rate_zero_all_is_as_after_plain_forward_passes(settings):
         torch.manual_seed(seed)
         for part in batches(*rows(seed=seed, dtype=torch.float32)):
             plain(part.inputs)
-    assert_same(model.state_dict(), plain.state_dict())
+    assert_same(flat(model), flat(plain))
+    if not settings.weight_noise:  # Its first pass, which the buffers follow, is at other weights.
+        assert_same(model.state_dict(), plain.state_dict())
     assert_same(random, torch.get_rng_state())
     assert storage == [p.data_ptr() for p in model.parameters()]
 
@@ -274,6 +278,7 @@ class Stacked(nn.Module):
 
 @pytest.mark.parametrize("radii", [(0.3,), (0.4, 0.1, 0.2)])
 def test_stacked_peers_equal_separate_networks(settings, radii):
+    settings = replace(settings, weight_noise=0)  # R-SAM refuses stacked peers.
     peers = [network() for _ in radii]
     for number, peer in enumerate(peers):
         peer[0].weight.data *= 1 + number
@@ -292,6 +297,7 @@ def test_stacked_peers_equal_separate_networks(settings, radii):
 
 
 def test_a_peer_at_radius_zero_takes_the_plain_step(settings):
+    settings = replace(settings, weight_noise=0)  # R-SAM refuses stacked peers.
     settings = replace(settings, row_share=1, rho_min=None)
     stacked = sgd(Stacked([network(), network()]), settings, rho=[0, 0.3])
     train(stacked, range(4))

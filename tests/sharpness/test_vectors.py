@@ -4,8 +4,10 @@ import pytest
 import torch
 from torch import nn
 
+from steadfit import InputError
+from steadfit.models import StackedMLP
 from steadfit.sharpness import SAM, Batch
-from tests.sharpness.kit import assert_same, flat
+from tests.sharpness.kit import Spy, assert_same, flat
 
 
 def vector(*values):
@@ -48,6 +50,37 @@ def test_one_step_in_the_bowl(options, eps, updated):
     start, perturbed = bowl.visited
     assert_same(perturbed - start, vector(*eps), 1e-8)
     assert_same(flat(bowl), vector(*updated), 1e-8)
+
+
+def test_rsam_perturbs_the_clean_weights_along_the_noise_and_its_gradient():
+    bowl = Bowl(weight_noise=0.1)
+    bowl.opt._passes.weights.noise = lambda *_: {0: vector(1.0), 1: vector(-1.0)}
+    bowl.opt.step(bowl.closure)
+    assert_same(bowl.visited[0], vector(4.0, 0.0))
+    assert_same(flat(bowl), vector(2.650306, 0.622086), 1e-6)
+
+
+def test_rsams_noise_follows_each_output_units_length_and_is_new_each_step():
+    layer = nn.Linear(4000, 2, bias=False)
+    start = layer.weight.data.copy_(torch.tensor([[1.0], [-3.0]]) / 4000**0.5).clone()
+    opt, spy = SAM(torch.optim.SGD(layer.parameters(), lr=0), layer, weight_noise=0.01), Spy(layer)
+    for _ in range(2):
+        opt.minimize(Batch(torch.ones(1, 4000), torch.tensor([1])), forward=spy)
+    first, later = (spy.seen[at][0] - start for at in (0, 2))
+    assert first.std(1).tolist() == pytest.approx([0.01, 0.03], rel=0.05)
+    assert (torch.cat([first, later]).corrcoef() - torch.eye(4)).abs().max() < 0.06
+
+
+def test_rsam_refuses_what_would_leave_its_noise_out_or_mismeasure_it():
+    bowl, peers = Bowl(weight_noise=0.1), StackedMLP(4, 3)
+    bowl.closure()
+    with pytest.raises(InputError, match="unperturbed"), bowl.opt.perturbed():
+        bowl.closure()
+    with pytest.raises(InputError, match="GSAM"):
+        Bowl(weight_noise=0.1, gap_weight=0.4)
+    opt = SAM(torch.optim.SGD(peers.parameters()), peers, weight_noise=0.1)
+    with pytest.raises(InputError, match="stacked"):
+        opt.minimize(Batch(torch.ones(2, 4), torch.arange(2)))
 
 
 def test_looksam_reuses_its_direction_without_a_second_pass():

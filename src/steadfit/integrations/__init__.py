@@ -1,4 +1,4 @@
-"""Sharpness-aware training in Lightning and in the Hugging Face Trainer."""
+"""Sharpness-aware training, and selection by small loss, in Lightning and the Trainer."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -22,7 +22,9 @@ from steadfit.integrations._second_pass import (
     spare,
     with_gradient_of,
 )
+from steadfit.integrations._selection import Selection, checked_teaching, mean_loss
 from steadfit.sharpness import Sharpness, bisam_loss
+from steadfit.teaching import Teaching
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer
@@ -47,16 +49,21 @@ class SharpnessCallback(*_CALLBACKS):  # type: ignore[misc]
     """Train with SAM or a variant: `Trainer(callbacks=[SharpnessCallback(Sharpness(rho=0.05))])`.
 
     The module keeps its plain optimiser and automatic optimisation. Its `training_step` runs
-    once more at the perturbed weights, where `self.log` and torchmetrics record nothing. For
-    BiSAM it must return `{"loss": loss, "logits": logits, "targets": targets}`. It serves the
-    Trainer of `lightning` and that of `pytorch_lightning`.
+    once more at the perturbed weights, where `self.log` and torchmetrics record nothing. For BiSAM
+    and for `teaching` it must return `{"loss": loss, "logits": logits, "targets": targets}`. It
+    serves the Trainer of `lightning` and that of `pytorch_lightning`.
 
     Args:
         sharpness: The variant; plain SAM by default. `row_share` is not available here.
+            `Sharpness(rho=0)` makes one plain pass, for `teaching` alone.
+        teaching: `Teaching("small_loss", forget=...)` drops the rows of highest loss. The mean
+            cross-entropy of the others then takes the place of the step's own loss.
     """
 
-    def __init__(self, sharpness: Sharpness | None = None) -> None:
-        self.sharpness = checked(sharpness)
+    def __init__(
+        self, sharpness: Sharpness | None = None, *, teaching: Teaching | None = None
+    ) -> None:
+        self.sharpness, self.teaching = checked(sharpness), checked_teaching(teaching)
         self._state: dict[str, Any] = {}  # From a checkpoint, until training starts.
         self._second: SecondPass | None = None
         self._patches = ExitStack()
@@ -88,27 +95,30 @@ class SharpnessCallback(*_CALLBACKS):  # type: ignore[misc]
         training_step = strategy.training_step
         metrics = [module for module in pl_module.modules() if isinstance(module, Metric)]
 
-        def repeat(batch: Any, *rest: Any) -> None:
+        def repeat(selection: Selection | None, batch: Any, *rest: Any) -> None:
             with shadowed(pl_module, "log", _ignore), _held(metrics):
-                output = training_step(batch, *rest)
+                output = _selected(training_step(batch, *rest), selection)
             loss = output["loss"] if isinstance(output, Mapping) else output
             loss, scaler = loss / trainer.accumulate_grad_batches, _scaler(trainer)
             pl_module.backward(loss if scaler is None else scaler.scale(loss))
 
         def first(batch: Any, *rest: Any) -> Any:
-            with second.first(partial(repeat, spare(batch), *rest)):
-                output = training_step(batch, *rest)
+            epochs = trainer.current_epoch, trainer.max_epochs
+            selection = self.teaching and Selection(self.teaching, *epochs)
+            with second.first(partial(repeat, selection, spare(batch), *rest)):
+                output = _selected(training_step(batch, *rest), selection)
             if output is None:
                 self._skip_batch(second, trainer)
             elif second.wants_ascent_loss:
                 return {**_parts(output), "loss": self._ascent_loss(output)}
             return output
 
+        self._patches.callback(second.end_first)
         self._patches.enter_context(shadowed(strategy, "training_step", first))
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._second is not None:
-            self._second.after_backward(last=_last(trainer), scaled=_scaler(trainer) is not None)
+            self._second.after_backward(last=_last(trainer), scaler=_scaler(trainer))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._state, self._second = self.state_dict(), None
@@ -147,14 +157,21 @@ def _has_whole_parameters(strategy: object, kinds: ModuleType) -> bool:
     return whole and not isinstance(strategy, kinds.DeepSpeedStrategy)
 
 
+def _selected(output: Any, selection: Selection | None) -> Any:
+    if selection is None or output is None:
+        return output
+    targets = selection.targets(_parts(output)["logits"], output["targets"])
+    return {**output, "targets": targets, "loss": mean_loss(output["logits"], targets)}
+
+
 def _parts(output: Any) -> Mapping[str, Any]:
     if not (isinstance(output, Mapping) and {"loss", "logits", "targets"} <= output.keys()):
         raise InputError(
-            "BiSAM needs the logits and the targets. End training_step with "
+            "BiSAM and teaching need the logits and the targets. End training_step with "
             'return {"loss": loss, "logits": logits, "targets": targets}.'
         )
     if not output["logits"].requires_grad:
-        raise InputError('BiSAM back-propagates through "logits"; return them without detach().')
+        raise InputError('The step back-propagates through "logits"; return them without detach().')
     return output
 
 

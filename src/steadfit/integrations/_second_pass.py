@@ -7,7 +7,7 @@ loss scaling, schedulers and checkpoints need no change.
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import Tensor, nn
@@ -28,25 +28,37 @@ class SecondPass:
                 "the plain optimiser."
             )
         self.passes = Passes(base, model, settings, seed=0)
+        self._first = ExitStack()  # Holds R-SAM's noise until the backward pass is over.
         self._repeats: list[tuple[RandomState, Callable[[], object]]] = []
 
     @property
     def wants_ascent_loss(self) -> bool:
         return self.passes.settings.ascent is not None and not self.passes.single
 
-    def first(self, repeat: Callable[[], object]) -> AbstractContextManager:
+    @contextmanager
+    def first(self, repeat: Callable[[], object]) -> Iterator[None]:
         """Enclose a micro-batch's forward pass; `repeat` makes it again, with its backward pass."""
         self._repeats.append((self.passes.random_state(), repeat))
-        return self.passes.replicas.local(not self.passes.single)
+        with ExitStack() as noisy, self.passes.replicas.local(not self.passes.single):
+            noisy.enter_context(self.passes.first())
+            yield
+            self._first = noisy.pop_all()
+
+    def end_first(self) -> None:
+        """Put the weights back, if the first pass has moved them."""
+        self._first.close()
 
     def forget_last(self) -> bool:
         """Drop a micro-batch that gave no loss, and tell whether earlier ones are waiting."""
+        self.end_first()
         self._repeats.pop()
         return bool(self._repeats)
 
-    def after_backward(self, *, last: bool, scaled: bool) -> None:
-        """Make the second pass if it is due; `scaled` says that a GradScaler is in use."""
-        passes = self.passes
+    def after_backward(self, *, last: bool, scaler: Any) -> None:
+        """Make the second pass if it is due. `scaler` is the GradScaler, or None."""
+        self.end_first()
+        passes, scaled = self.passes, scaler is not None
+        passes.loss_scale = scaler.get_scale() if scaled and passes.is_noisy else 1.0
         if not last and passes.settings.scope != "micro_batch":
             return
         repeats, self._repeats = self._repeats, []

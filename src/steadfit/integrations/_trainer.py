@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from transformers import Trainer
@@ -17,7 +18,9 @@ from steadfit.integrations._second_pass import (
     spare,
     with_gradient_of,
 )
+from steadfit.integrations._selection import Selection, checked_teaching
 from steadfit.sharpness import Sharpness, bisam_loss
+from steadfit.teaching import Teaching
 
 
 class SharpnessTrainer(Trainer):
@@ -30,11 +33,20 @@ class SharpnessTrainer(Trainer):
     Args:
         *args: As for `Trainer`.
         sharpness: The variant; plain SAM by default. `row_share` is not available here.
+            `Sharpness(rho=0)` makes one plain pass, for `teaching` alone.
+        teaching: `Teaching("small_loss", forget=...)` drops each batch's rows of highest
+            cross-entropy, by setting their labels to -100. It takes one class a row.
         **kwargs: As for `Trainer`.
     """
 
-    def __init__(self, *args: Any, sharpness: Sharpness | None = None, **kwargs: Any) -> None:
-        self.sharpness = checked(sharpness)
+    def __init__(
+        self,
+        *args: Any,
+        sharpness: Sharpness | None = None,
+        teaching: Teaching | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.sharpness, self.teaching = checked(sharpness), checked_teaching(teaching)
         super().__init__(*args, **kwargs)
         self._hooks: list[Any] = []
         if self.is_deepspeed_enabled or self.is_fsdp_enabled:
@@ -73,6 +85,8 @@ class SharpnessTrainer(Trainer):
         second, training_step = self._second, super().training_step
         if model is not second.passes.model:  # It was wrapped after the optimiser was made.
             second.passes.attach(model)
+        if self.teaching is not None:
+            inputs = self._selected(self.teaching, model, inputs)
         ascent = partial(self._ascent_loss, self.compute_loss)
         with (
             second.first(partial(training_step, model, spare(inputs), *args, **kwargs)),
@@ -80,22 +94,30 @@ class SharpnessTrainer(Trainer):
         ):
             loss = training_step(model, inputs, *args, **kwargs)
         accelerator = self.accelerator
-        second.after_backward(
-            last=accelerator.sync_gradients, scaled=accelerator.scaler is not None
-        )
+        second.after_backward(last=accelerator.sync_gradients, scaler=accelerator.scaler)
         return loss
+
+    def _selected(self, teaching: Teaching, model: nn.Module, inputs: Any) -> Any:
+        """Choose by a pass of its own, so that the model's or a subclass's loss stays in force."""
+        inputs, passes = spare(self._prepare_inputs(inputs)), self._second.passes
+        with (
+            torch.no_grad(),
+            passes.buffers.held(),
+            passes.random_state().replayed(),
+            self.compute_loss_context_manager(),
+        ):
+            _, outputs = self.compute_loss(model.train(), spare(inputs), return_outputs=True)
+        torch.clear_autocast_cache()
+        selection = Selection(teaching, int(self.state.epoch or 0), self.state.num_train_epochs)
+        inputs["labels"] = selection.targets(*_logits_and_labels(outputs, inputs.get("labels")))
+        return inputs
 
     def _ascent_loss(
         self, compute_loss: Callable[..., Any], model: nn.Module, inputs: Any, **kwargs: Any
     ) -> Tensor:
         labels = inputs.get("labels")
         loss, outputs = compute_loss(model, inputs, return_outputs=True, **kwargs)
-        if labels is None or not (isinstance(outputs, Mapping) and "logits" in outputs):
-            raise InputError(
-                'BiSAM needs "labels" in each batch and "logits" in the model\'s output. Name '
-                "them so, or leave out ascent."
-            )
-        logits = outputs["logits"]
+        logits, labels = _logits_and_labels(outputs, labels)
         problem = _problem_type(self.model)  # A model may settle it only on seeing labels.
         if problem == "multi_label_classification":
             logits, labels = logits.flatten(), labels.flatten()
@@ -108,6 +130,15 @@ class SharpnessTrainer(Trainer):
         return with_gradient_of(
             bisam_loss(logits, labels, phi=phi, reduction="sum") / n_labels, loss
         )
+
+
+def _logits_and_labels(outputs: Any, labels: Tensor | None) -> tuple[Tensor, Tensor]:
+    if labels is None or not (isinstance(outputs, Mapping) and "logits" in outputs):
+        raise InputError(
+            'BiSAM and teaching need "labels" in each batch and "logits" in the model\'s output. '
+            "Name them so, or leave out ascent and teaching."
+        )
+    return outputs["logits"], labels
 
 
 def _problem_type(model: nn.Module) -> str | None:

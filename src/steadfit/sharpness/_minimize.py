@@ -62,6 +62,7 @@ def sweep(
     batches = [_in_tensors(batch, passes.weights.parameters[0]) for batch in batches]
     passes.reset()
     passes.weights.set_gradient({})
+    passes.loss_scale = scaler.get_scale() if scaler and passes.is_noisy else 1.0
     parts = [
         _Part(passes, batch, shares, loss, forward, scaler)
         for batch, shares in zip(batches, _shares(passes, batches), strict=True)
@@ -73,9 +74,10 @@ def sweep(
     else:
         groups = [[part] for part in parts] if passes.settings.scope == "micro_batch" else [parts]
         for group in groups:
-            for part in group:
-                # Perturbing the weights for one group spoils the graphs made for later ones.
-                part.first(reuse=group is groups[0], sync=False)
+            with passes.first():
+                for part in group:
+                    # Moving the weights spoils the graphs that were made before.
+                    part.first(reuse=group is groups[0] and not passes.is_noisy, sync=False)
             with passes.second(more=group is not groups[-1]) as needed:
                 for part in group if needed else ():
                     with passes.replicas.local(part is not parts[-1]):

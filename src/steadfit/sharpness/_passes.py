@@ -6,7 +6,7 @@ It never updates the weights, so that it serves `SAM` and a framework's own opti
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +37,7 @@ class Passes:
     def __init__(self, base: Optimizer, model: nn.Module, settings: Sharpness, seed: int) -> None:
         self.base, self.settings, self.seed = base, settings, seed
         self.steps = 0
+        self.loss_scale = 1.0  # A GradScaler's, where R-SAM must know the gradient's real length.
         self._direction: Gradient = {}  # LookSAM's v, at unit length.
         self.attach(model)
         self.reset()
@@ -56,6 +57,7 @@ class Passes:
         """Forget the step under way, and notice parameters that the optimiser has gained."""
         self.finished: Gradient | None = None  # The gradient to step with, until it is settled.
         self._sums: _Sums | None = None
+        self._noise: Gradient | None = None
         self._seen_finite = False  # Spares `settle` a look at the gradient.
         self._next_direction = self._direction
         if self.weights.outdated(self.base):
@@ -73,17 +75,37 @@ class Passes:
         """Give the positions of the tensors that ESAM perturbs in this step."""
         return self.weights.chosen(self.settings.perturb_share, f"{self.seed}/{self.steps}")
 
+    @property
+    def is_noisy(self) -> bool:
+        """Tell whether this step's first pass is made at R-SAM's noisy weights."""
+        return self.settings.weight_noise > 0 and not self.single
+
+    def first(self) -> AbstractContextManager:
+        """Enclose the first pass of one or all micro-batches, forward and backward."""
+        if not self.is_noisy:
+            return NOTHING
+        if self.weights.stacked:
+            raise InputError(
+                "weight_noise (R-SAM) cannot tell a stacked model's output units. Pass the peers "
+                "as a list of ordinary networks."
+            )
+        if self._noise is None:
+            self._noise = self.weights.noise(
+                self.settings.weight_noise, f"{self.seed}/{self.steps}"
+            )
+        return self.weights.shifted(self._noise)
+
     @contextmanager
     def second(self, *, more: bool) -> Iterator[bool]:
         """Do the work of `SAM.perturbed`, except for replaying random draws."""
-        sums, finished = self._sums or _Sums(), self.finished
+        sums, finished, noise = self._sums or _Sums(), self.finished, self._noise
         self.reset()  # If anything below raises, the whole step is abandoned.
         first = self._first_gradient(finished)
         ascent = None
         if not self.single:
             if self.settings.scope == "global":
                 first = self.replicas.mean_gradient(first, self.weights.parameters)
-            ascent = self._ascent(first)
+            ascent = self._ascent(self._with_noise(first, noise) if self.is_noisy else first)
             sums.finite &= ascent.finite
             if not (sums.finite if more else self.replicas.all_agree(sums.finite)):
                 ascent = None
@@ -165,6 +187,15 @@ class Passes:
                 "micro-batch; otherwise call opt.step() and opt.zero_grad() in between."
             )
         return gradient
+
+    def _with_noise(self, gradient: Gradient, noise: Gradient | None) -> Gradient:
+        if noise is None:
+            raise InputError(
+                "weight_noise (R-SAM) moves the weights for the first pass too. Enclose that pass "
+                "in `with opt.unperturbed():`."
+            )
+        weight = self.settings.gradient_weight / self.loss_scale
+        return {i: noise[i].add(each, alpha=weight) for i, each in gradient.items() if i in noise}
 
     def _ascent(self, gradient: Gradient) -> Ascent:
         settings, radii = self.settings, list(self.settings._radii)

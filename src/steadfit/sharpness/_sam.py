@@ -41,7 +41,7 @@ class SAM(Optimizer):
             every parameter and of the output, and each is perturbed and clipped on its own.
         settings: The variant. Plain SAM by default.
         clip_norm: Clip the final gradient to this norm.
-        seed: Seeds the choice of tensors under `perturb_share`.
+        seed: Seeds the choice of tensors under `perturb_share`, and the `weight_noise`.
         **options: Fields of `Sharpness`, such as `rho`, which override `settings`.
 
     Attributes:
@@ -155,7 +155,7 @@ class SAM(Optimizer):
         graph, and `minimize` repeats it with the same dropout masks and untouched buffers.
         """
         random = self._passes.random_state()
-        with self._passes.replicas.local():
+        with self._passes.replicas.local(), self._passes.first():
             return FirstPass((forward or self._forward)(inputs), random)
 
     @contextmanager
@@ -166,7 +166,7 @@ class SAM(Optimizer):
         does not average this pass. Without it both still work, but neither of those holds.
         """
         self._random = self._passes.random_state()
-        with self._passes.replicas.local(not self._passes.single):
+        with self._passes.replicas.local(not self._passes.single), self._passes.first():
             yield
 
     @contextmanager
@@ -254,7 +254,7 @@ class SAM(Optimizer):
             if settings.row_share < 1:
                 raise InputError(NO_ROW_LOSSES)
             random = passes.random_state()
-            with passes.replicas.local():
+            with passes.replicas.local(), passes.first():
                 loss = (ascent_closure or closure)()
             with passes.second(more=False) as needed, random.replayed():
                 if needed:

@@ -38,6 +38,10 @@ class Sharpness:
         every: LookSAM's k (Liu et al., 2022): make the second pass only every so many steps.
         reuse_weight: LookSAM's alpha: between second passes, add the last sharpness direction
             at this length relative to the gradient.
+        weight_noise: R-SAM (Liu et al., 2022): make the first pass at weights with Gaussian noise,
+            whose deviation is this share of the length of each output unit's weights. Try 0.001.
+        gradient_weight: R-SAM's lambda: the perturbation follows that noise plus this multiple of
+            the gradient.
         scope: Which rows share one perturbation: each "micro_batch" (m-sharpness), all the
             rows of a step in this "process", or those of all processes ("global").
 
@@ -56,6 +60,8 @@ class Sharpness:
     rho_min: float | None = None
     every: int = 1
     reuse_weight: float = 0.7
+    weight_noise: float = 0.0
+    gradient_weight: float = 2.0
     scope: Scope = "process"
 
     def __post_init__(self) -> None:
@@ -77,7 +83,13 @@ class Sharpness:
     def _check_ranges(self) -> None:
         for radius in self._radii or [()]:
             _check_size("rho", radius)
-        for name in ("adaptive_floor", "gap_weight", "reuse_weight"):
+        for name in (
+            "adaptive_floor",
+            "gap_weight",
+            "reuse_weight",
+            "weight_noise",
+            "gradient_weight",
+        ):
             _check_size(name, getattr(self, name))
         for name in ("perturb_share", "row_share"):
             share = getattr(self, name)
@@ -103,6 +115,11 @@ class Sharpness:
             raise InputError(
                 "gap_weight (GSAM) needs a second pass in every step, and every (LookSAM) skips "
                 "most of them. Choose one of the two."
+            )
+        if self.weight_noise and (self._projects or self.scope == "micro_batch"):
+            raise InputError(
+                "weight_noise (R-SAM) needs the whole step's gradient at noisy weights, so it does "
+                "not go with gap_weight (GSAM), every (LookSAM) or scope='micro_batch'. Choose one."
             )
         if self._projects and self.ascent is not None:
             raise InputError(NO_ASCENT_LOSS)

@@ -79,6 +79,25 @@ class Weights:
         draw = random.Random(key).random
         return [i for i, p in enumerate(self.parameters) if draw() < share and p.requires_grad]
 
+    def noise(self, share: float, key: str) -> Gradient:
+        """Draw R-SAM's noise from `key` alone, likewise. A weight's first axis is its outputs."""
+        generator, noise = torch.Generator(), {}
+        for index, parameter in enumerate(self.parameters):
+            if parameter.requires_grad:
+                weights, axes = parameter.detach(), tuple(range(1, parameter.ndim)) or None
+                generator.manual_seed(
+                    random.Random(f"{key}/{self._names[index] or index}").getrandbits(63)
+                )
+                drawn = torch.randn(weights.shape, generator=generator, dtype=torch.float32)
+                lengths = torch.linalg.vector_norm(weights, dim=axes, keepdim=True)
+                noise[index] = drawn.to(weights) * (share * lengths)
+        return noise
+
+    def shifted(self, shifts: Gradient) -> Ascent:
+        """A block in which the weights have these added."""
+        parameters = [self.parameters[index] for index in shifts]
+        return Ascent(parameters, list(shifts.values()), [1.0], True, self._backup)
+
     def ascent(self, gradient: Gradient, radii: list[float], settings: Sharpness) -> Ascent:
         """Find the steepest way up within each peer's radius."""
         indices, parameters, direction = [], [], []

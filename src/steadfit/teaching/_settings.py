@@ -121,3 +121,8 @@ class Teaching:
         if isinstance(self.forget, Sequence):
             return 1 - progress * torch.tensor(self.forget)
         return 1 - progress * (self.forget or 0.0)
+
+
+def default_ramp(n_epochs: int | None) -> int:
+    """A third of the run, so that a short one still selects; `RAMP` if its length is not known."""
+    return RAMP if n_epochs is None or n_epochs < 0 else min(RAMP, max(1, int(n_epochs) // 3))

@@ -15,7 +15,7 @@ from steadfit._errors import InputError, SteadfitWarning
 from steadfit._progress import progress_bar
 from steadfit.objectives.internal import Verdict, warn_if_missed
 from steadfit.teaching import Selector
-from steadfit.teaching.internal import RAMP
+from steadfit.teaching.internal import RAMP, default_ramp
 from steadfit.training._checkpoint import Checkpoint, check_storable
 from steadfit.training._criterion import Criterion
 from steadfit.training._data import Rows, even_batches
@@ -226,7 +226,7 @@ def _ramp(settings: Settings, saved: dict[str, Any] | None) -> int | None:
         return None
     given = settings.teaching.ramp
     if saved is None:
-        return min(RAMP, max(1, int(settings.epochs) // 3)) if given is None else given
+        return default_ramp(settings.epochs) if given is None else given
     begun = saved.get("ramp", RAMP if given is None else given)
     if given not in (None, begun):
         raise InputError(
