@@ -78,7 +78,7 @@ def _print_votes(runs: pd.DataFrame) -> None:
         print_table(
             f"With every vote: {title}, %",
             ["data", *means, "lead over the best peer"],
-            ([n, *(f"{x:.1f}" for x in means.loc[n]), f"{leads[n]:+.1f}"] for n in means.index),
+            ([n, *(f"{x:.1f}" for x in means.loc[n]), f"{leads[n]:+z.1f}"] for n in means.index),
         )
 
 
