@@ -28,10 +28,10 @@ def split_off_time(frame: pd.DataFrame, time: Any) -> tuple[pd.DataFrame, pd.Ser
 
 def assign_periods(times: pd.Series) -> np.ndarray:
     """Give each row a period from 0 up, of about equal sizes. Rows of one moment share theirs."""
-    table = times.to_frame("time")
+    table = times.to_frame(name := times.name if isinstance(times.name, str) else "time")
     ((_, column),) = infer_columns(table, dialect_of(table))
     if not isinstance(column, Column) or column.kind != "date":
-        column = Column("time", "date" if times.dtype.kind == "M" else "number")
+        column = Column(name, "date" if times.dtype.kind == "M" else "number")
     values = Features([column]).transform(table).numbers[:, 0]
     if (unread := np.isnan(values)).any():
         cell = times.iloc[unread.argmax()]

@@ -24,10 +24,11 @@ def earlier_rows(dataset: Dataset, periods: np.ndarray) -> list[np.ndarray]:
     for period in range(1, periods.max() + 1):
         shared = np.isin(dataset.groups, dataset.groups[periods == period])
         found.append(rows := np.flatnonzero((periods < period) & ~shared))
-        if len(np.unique(dataset.groups[rows])) < _LEAST_ROWS or len(np.unique(labels[rows])) < 2:
+        n_groups, n_classes = (len(np.unique(each[rows])) for each in (dataset.groups, labels))
+        if n_groups < _LEAST_ROWS or n_classes < 2:
             raise InputError(
                 f"Before period {period + 1} of {periods.max() + 1}, too little is left to learn "
-                f"from: {len(rows):,} row(s) of {len(np.unique(labels[rows]))} class(es). Add "
+                f"from: {n_groups:,} separate row(s) or group(s), of {n_classes} class(es). Add "
                 "early rows, leave out groups that run through all periods, or leave the time out."
             )
     return found

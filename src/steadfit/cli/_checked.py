@@ -91,10 +91,10 @@ def _find(
     path: Path,
 ) -> tuple[np.ndarray, str]:
     """Give each listed row's position or -1: by its id, or else its content, or else its number."""
-    by_row = _among(listed["row"], pd.Series(frame.index.map(str)))
+    by_row = among(listed["row"], pd.Series(frame.index.map(str)))
     wanted = listed["fingerprint"].to_numpy()
     in_place = (by_row >= 0) & (prints[by_row] == wanted)
-    by_content = np.where(in_place, by_row, _among(listed["fingerprint"], pd.Series(prints)))
+    by_content = np.where(in_place, by_row, among(listed["fingerprint"], pd.Series(prints)))
     if (by_id := _by_id(listed["id"], frame, ids)) is not None:
         # A spreadsheet may have turned one long id into another, which the content gives away.
         misled = (by_content >= 0) & ((by_id < 0) | (prints[by_id] != wanted))
@@ -131,15 +131,15 @@ def _by_id(wanted: pd.Series, frame: pd.DataFrame, ids: pd.Series | None) -> np.
     if wanted.isna().all():
         return None
     if ids is not None:
-        places = _among(as_written(wanted, ids), ids)
+        places = among(as_written(wanted, ids), ids)
         return places if ids.dropna().is_unique and (places >= 0).any() else None
     holders = [cells for _, cells in frame.items() if wanted.dropna().isin(cells.astype(str)).all()]
-    found = [_among(wanted, cells.astype(str)) for cells in holders]
+    found = [among(wanted, cells.astype(str)) for cells in holders]
     found = [places for places in found if (places >= 0)[wanted.notna()].all()]
     return found[0] if len(found) == 1 else None
 
 
-def _among(wanted: pd.Series, keys: pd.Series) -> np.ndarray:
+def among(wanted: pd.Series, keys: pd.Series) -> np.ndarray:
     """The position of each wanted key, or -1 if it is absent or occurs twice."""
     once = np.flatnonzero(keys.notna() & ~keys.duplicated(keep=False))
     places = pd.Index(keys.iloc[once], dtype=object).get_indexer(pd.Index(wanted, dtype=object))

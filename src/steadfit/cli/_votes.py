@@ -13,6 +13,7 @@ from steadfit._data.table import read_table
 from steadfit._data.votes import LONG_COLUMNS, as_long, read_votes, with_given, with_winners
 from steadfit._errors import InputError, listing
 from steadfit._notes import collecting_notes
+from steadfit.cli._checked import among
 from steadfit.cli._terminal import tell
 
 
@@ -69,8 +70,7 @@ def _read_file(path: Path, frame: pd.DataFrame, id_column: str | None) -> pd.Dat
 def _by_id(wanted: pd.Series, ids: pd.Series, path: Path) -> np.ndarray:
     if not ids.dropna().is_unique:
         raise InputError(f"The column {ids.name!r} has repeats, so {path} cannot be matched to it.")
-    known = np.flatnonzero(ids.notna())
-    places = pd.Index(ids.iloc[known], dtype=object).get_indexer(as_written(wanted, ids))
+    places = among(as_written(wanted, ids), ids)
     if (places < 0).all():
         raise InputError(
             f"{path} names rows such as {listing(wanted, most=3)}, and the column {ids.name!r} has "
@@ -78,7 +78,7 @@ def _by_id(wanted: pd.Series, ids: pd.Series, path: Path) -> np.ndarray:
         )
     if (places < 0).any():
         tell(f"Passed over {(places < 0).sum():,} lines of {path} whose ids the data lack.")
-    return np.append(known, -1)[places]
+    return places
 
 
 def _by_number(wanted: pd.Series, frame: pd.DataFrame, path: Path) -> np.ndarray:
