@@ -27,6 +27,7 @@ from steadfit.noise import corrected_confusion, flip_labels
 from steadfit.objectives import balanced_accuracy, confusion_matrix, recall
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
+from steadfit.training import _loop, _noise
 
 adam = partial(torch.optim.Adam, lr=0.01, fused=True)
 train = partial(steadfit.train, optimizer=adam, device="cpu", progress=False)
@@ -73,6 +74,47 @@ def test_auto_finds_no_noise_in_clean_rows_and_says_when_it_cannot_tell():
         result = train(nn.Linear(4, 3), blobs([100] * 3, 5.0), **options)
     assert math.isnan(result.noise_rate)
     assert result.history[-1]["kept"] == 1
+
+
+def test_auto_selects_by_a_guess_that_does_no_harm_states_no_rate_and_resumes(tmp_path):
+    torch.manual_seed(1)
+    x, y = blobs([400] * 4)
+    data, model = (x, flip_labels(y, 0.4, kind="pair").labels), mlp(4, 4, hidden=[32])
+    options = {"teaching": Teaching("small_loss"), "noise": "auto", "epochs": 12, "batch_size": 32}
+    with pytest.warns(SteadfitWarning, match="did no harm") as caught:
+        result = train(deepcopy(model), data, checkpoint=tmp_path, **options)
+    assert math.isnan(result.noise_rate)
+    assert result.transition is None
+    announced = int(re.search(r"(\d+)%", str(caught[0].message))[1]) / 100
+    assert 0.2 < announced < 0.5
+    assert result.history[-1]["kept"] == pytest.approx(1 - announced, abs=0.03)
+    assert train(model, data, checkpoint=tmp_path, **options).history == result.history
+
+
+def test_a_trial_that_gives_up_a_rare_label_does_harm_though_more_rows_agree():
+    labels = torch.tensor([0] * 950 + [1] * 50)
+    cautious, careless = F.one_hot(labels), F.one_hot(0 * labels, 2)
+    cautious[:100] = cautious[-1]
+    assert not _noise._no_worse(careless, cautious, labels)
+    assert _noise._no_worse(cautious, careless, labels)
+
+
+@pytest.mark.parametrize(("smallest", "n_folds"), [(3000, 1), (1500, 2), (1499, 3)])
+def test_auto_holds_out_only_as_many_folds_as_its_rarest_label_needs(
+    smallest, n_folds, monkeypatch
+):
+    calls, pilot = [], _loop._pilot
+    monkeypatch.setattr(_loop, "_pilot", lambda *args: calls.append(0) or pilot(*args))
+    x, y = blobs([3000, smallest], 0.2)
+    result = train(
+        nn.Linear(4, 2),
+        (x, y),
+        teaching=Teaching("small_loss"),
+        noise="auto",
+        epochs=20,
+        batch_size=256,
+    )
+    assert (len(calls), result.noise_rate < 0.01) == (n_folds, True)
 
 
 def test_a_noise_matrix_gives_each_label_its_own_forget_rate():

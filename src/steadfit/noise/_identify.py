@@ -37,11 +37,8 @@ def choose_transition(evidence: Evidence, plain: Combiner) -> tuple[Tensor, Sour
         evidence: The rows.
         plain: The combiner that predicts the given labels as they are.
     """
-    free = fit_free_flips(evidence, _confident_counts(evidence, plain))
-    identity, n_rows = plain.transition, evidence.weights.sum()
-    shares = evidence.labels.bincount(evidence.weights, len(identity)) / n_rows
-    chance = evidence.weights @ safe_log(shares)[evidence.labels]
-    if log_likelihood(evidence, free) - chance < _LEAST_SIGNAL:
+    identity = plain.transition
+    if (free := fit_without_overlap(evidence, plain)) is None:
         return identity, "none"
 
     even = fit_even_flips(evidence, free)
@@ -55,6 +52,17 @@ def choose_transition(evidence: Evidence, plain: Combiner) -> tuple[Tensor, Sour
     if gained - of_none < _LEAST_GAIN or len(_confidence_by_class(evidence, guess)) < 2:
         return identity, "none"
     return _softened(guess.transition, 0.5 if uneven else 0), "uncertain"
+
+
+def fit_without_overlap(evidence: Evidence, plain: Combiner) -> Combiner | None:
+    """Take every class's surest rows to be beyond doubt. None if the learners know next to nothing.
+
+    Where the classes do overlap, this finds too many flips.
+    """
+    free = fit_free_flips(evidence, _confident_counts(evidence, plain))
+    sizes = evidence.labels.bincount(evidence.weights, len(plain.transition))
+    chance = evidence.weights @ safe_log(sizes / evidence.weights.sum())[evidence.labels]
+    return None if log_likelihood(evidence, free) - chance < _LEAST_SIGNAL else free
 
 
 def _confident_counts(evidence: Evidence, plain: Combiner) -> Tensor:

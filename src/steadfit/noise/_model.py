@@ -10,7 +10,7 @@ from steadfit._crowded import identity, row_blocks, zeros
 from steadfit.noise._combiner import Combiner, with_unmixed
 from steadfit.noise._draws import sample_weights
 from steadfit.noise._evidence import Evidence, Logits, gather_evidence, log_probs_of
-from steadfit.noise._identify import choose_transition
+from steadfit.noise._identify import choose_transition, fit_without_overlap
 from steadfit.noise._labels import Labels
 from steadfit.noise._likelihood import (
     fit_combiner,
@@ -58,6 +58,13 @@ class NoiseModel:
         error = (counts.sum(1) @ (kept * (1 - kept))).sqrt()
         agrees = (counts.trace() - counts.sum(1) @ kept).abs() <= _CHANCE * error
         return transition if source == "estimated" and agrees else fit_transition(counts), "checked"
+
+    def flips_without_overlap(self) -> tuple[Tensor, Tensor] | None:
+        """Give T and the prior if no classes overlap; None if nothing was learnt."""
+        sample = self._of_given.take(self._sample)
+        if (free := fit_without_overlap(sample, self._plain)) is None:
+            return None
+        return free.transition, sample.mean(sample.log_true(free).exp())
 
     def fit(self, transition: Tensor) -> Combiner:
         """Weigh each learner as it is, and with T undone."""
