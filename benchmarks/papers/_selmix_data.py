@@ -19,7 +19,7 @@ from steadfit import InputError
 from steadfit.models import mlp, wide_resnet
 from steadfit.noise import flip_labels
 
-N_CLASSES, NOISE_RATE = 10, 0.2
+N_CLASSES, NOISE_RATE, BATCH = 10, 0.2, 64
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 
 Rows = tuple[Tensor, Tensor]
@@ -86,7 +86,7 @@ SMOKE = Config(
 FULL = Config(
     images.cifar10,
     partial(wide_resnet, N_CLASSES),
-    epochs=2**20 // math.ceil(3720 / 64),
+    epochs=2**20 // math.ceil(3720 / BATCH),
     training={
         "augment": "image",
         "optimizer": partial(
@@ -104,6 +104,8 @@ class Setting(NamedTuple):
     semi: bool = False  # With unlabelled rows.
     noise: str = ""  # The kind of wrong labels.
     skewed_validation: bool = False  # Long-tailed too.
+    few_validation: bool = False  # A tenth of the rows.
+    unlabelled: str = "alike"  # The sizes of their classes: "alike", "balanced" or "reversed".
 
 
 class Problem(NamedTuple):
@@ -113,6 +115,11 @@ class Problem(NamedTuple):
     test: Rows
     true_validation: Tensor
     transition: Tensor | None
+
+    @property
+    def judged(self) -> Tensor:
+        """The inputs of the test rows, then of the validation rows."""
+        return torch.cat([self.test[0], self.validation[0]])
 
 
 def long_tail(most: int, imbalance: int) -> list[int]:
@@ -124,9 +131,15 @@ def draw(source: images.Images, recipe: Config, setting: Setting, seed: int) -> 
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(source.y_train), generator=generator)
     labelled, unlabelled = (long_tail(n * recipe.most_labels, recipe.imbalance) for n in (1, 2))
+    if setting.unlabelled != "alike":
+        unlabelled = (
+            unlabelled[::-1] if setting.unlabelled == "reversed" else unlabelled[:1] * N_CLASSES
+        )
     by_class = []
     for label in range(N_CLASSES):
         sizes = [labelled[label], unlabelled[label], recipe.validation_rows]
+        if setting.few_validation:
+            sizes[2] //= 10
         if setting.skewed_validation:  # The largest class has too few images for more.
             sizes[1:] = (sizes[1], sizes[0]) if setting.semi else (0, sizes[1])
         by_class.append(order[source.y_train[order] == label][: sum(sizes)].split(sizes))

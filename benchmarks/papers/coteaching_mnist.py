@@ -8,10 +8,11 @@ import time
 from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
 from benchmarks.images import digits, mnist
+from benchmarks.papers._noisy_labels import co_learn, mentor_net
 from benchmarks.papers.coteaching import KINDS, PAPER, Method, linear_decay, with_and_without_sam
 from steadfit import train
 from steadfit.noise import flip_labels
@@ -19,8 +20,12 @@ from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
 
 RATE, EPOCHS, LEARNING_RATE, RADIUS = 0.4, 6, 0.002, 0.3
-METHODS = with_and_without_sam(PAPER) | {
-    "co-teaching, rate estimated": Method("co_teaching", told_the_rate=False)
+METHODS = {
+    "plain": PAPER["plain"],
+    **with_and_without_sam({name: method for name, method in PAPER.items() if method.teaching}),
+    "co-teaching, rate estimated": Method("co_teaching", told_the_rate=False),
+    "co-learning": PAPER["plain"],
+    "MentorNet": PAPER["plain"],
 }
 
 
@@ -35,7 +40,7 @@ def main(run: Run) -> list[Record]:
             print(f"{kind}: {name}", file=sys.stderr)
             own = [
                 run.measure(
-                    partial(_one_run, run, METHODS[name], kind, seed),
+                    partial(_one_run, run, name, kind, seed),
                     kind=kind,
                     method=name,
                     seed=seed,
@@ -48,39 +53,45 @@ def main(run: Run) -> list[Record]:
     return records
 
 
+class _FlattenPixels(nn.Module):
+    """Flattens in the order that channels-last images are stored in, which needs no copy."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.permute(0, 2, 3, 1).flatten(1)
+
+
 def _network(side: int) -> nn.Module:
     return nn.Sequential(
         *(nn.Conv2d(1, 16, 5, stride=2, padding=2), nn.ReLU()),
-        *(nn.Conv2d(16, 32, 5, stride=2, padding=2), nn.ReLU(), nn.Flatten()),
+        *(nn.Conv2d(16, 32, 5, stride=2, padding=2), nn.ReLU(), _FlattenPixels()),
         *(nn.Linear(32 * (side // 4) ** 2, 128), nn.ReLU(), nn.Linear(128, 10)),
     ).to(memory_format=torch.channels_last)
 
 
-def _one_run(run: Run, method: Method, kind: str, seed: int) -> Record:
-    images = digits() if run.smoke else mnist(run)
+def _one_run(run: Run, name: str, kind: str, seed: int) -> Record:
+    images, method = digits() if run.smoke else mnist(run), METHODS[name]
     x, x_test = images.x_train / 255, images.x_test / 255
     torch.manual_seed(seed)
     features = ((x - x.mean()) / x.std()).flatten(1)
     given = flip_labels(images.y_train, RATE, kind=kind, features=features).labels
     models, start = [_network(x.shape[-1]) for _ in range(method.n_peers)], time.process_time()
-    result = train(
-        models,
-        (x, given),
-        teaching=method.teaching and Teaching(method.teaching),
-        noise=method.teaching and (RATE if method.told_the_rate else "auto"),
-        sharpness=Sharpness(rho=RADIUS * method.sam),
-        optimizer=partial(torch.optim.Adam, lr=LEARNING_RATE, fused=True),
-        scheduler=linear_decay,
-        epochs=EPOCHS,
-        device="cpu",
-        seed=seed,
-        progress=False,
-    )
+    optimizer, rate = partial(torch.optim.Adam, lr=LEARNING_RATE, fused=True), None
+    descent = {"epochs": EPOCHS, "optimizer": optimizer, "scheduler": linear_decay}
+    options = descent | {"device": "cpu", "seed": seed, "progress": False}
+    if name == "co-learning":
+        co_learn(*models, x, given, **descent)
+    elif name == "MentorNet":
+        mentor_net(*models, x, given, given == images.y_train, **options)
+    else:
+        rate = train(
+            models,
+            (x, given),
+            teaching=method.teaching and Teaching(method.teaching),
+            noise=method.teaching and (RATE if method.told_the_rate else "auto"),
+            sharpness=Sharpness(rho=RADIUS * method.sam),
+            **options,
+        ).noise_rate
     with torch.no_grad():
         right = torch.stack([model(x_test).argmax(1) == images.y_test for model in models])
     seconds = time.process_time() - start
-    return {
-        "accuracy": 100 * right.float().mean().item(),
-        "rate": result.noise_rate,
-        "seconds": seconds,
-    }
+    return {"accuracy": 100 * right.float().mean().item(), "rate": rate, "seconds": seconds}

@@ -10,11 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 
 import steadfit
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
+from benchmarks.papers import _long_tail
+from benchmarks.papers._cutmix import selmix_with_cutmix
 from benchmarks.papers._selmix_data import (
+    BATCH,
     FULL,
     N_CLASSES,
     SMALL,
@@ -30,6 +36,9 @@ from steadfit.noise import estimate_noise
 SETTINGS = {
     "supervised": Setting(),
     "semi": Setting(semi=True),
+    "semi-few-validation": Setting(semi=True, few_validation=True),
+    "semi-balanced": Setting(semi=True, unlabelled="balanced"),
+    "semi-reversed": Setting(semi=True, unlabelled="reversed"),
     "supervised-symmetric": Setting(noise="symmetric"),
     "supervised-pair": Setting(noise="pair"),
     "supervised-symmetric-skewed": Setting(noise="symmetric", skewed_validation=True),
@@ -47,6 +56,7 @@ FIGURES = {
     "min coverage": lambda confusion: objectives.coverage(confusion).min(),
     "tail coverage": lambda confusion: objectives.coverage(confusion)[-1],
 }
+STEERED = "min coverage, validation"
 
 
 def outputs(module: nn.Module, inputs: Tensor) -> Tensor:
@@ -57,7 +67,7 @@ def outputs(module: nn.Module, inputs: Tensor) -> Tensor:
 
 @dataclass
 class Trial:
-    """One draw of the data. Each method gives its predictions for the test rows.
+    """One draw of the data. Each method predicts the test rows, then the validation rows.
 
     Trials that differ only in their validation rows share `starts`, which holds the start by seed.
     """
@@ -71,7 +81,9 @@ class Trial:
         torch.manual_seed(self.seed)
         model, data, unlabelled = self.recipe.network(), self.problem.data, self.problem.unlabelled
         options |= self.recipe.training | {"epochs": self.recipe.epochs, "seed": self.seed}
-        steadfit.train(model, data, unlabelled=unlabelled, batch_size=64, progress=False, **options)
+        steadfit.train(
+            model, data, unlabelled=unlabelled, batch_size=BATCH, progress=False, **options
+        )
         return model
 
     @property
@@ -91,10 +103,19 @@ class Trial:
         return self.problem._replace(**encoded, unlabelled=unlabelled)
 
     def start(self) -> Tensor:
-        return outputs(self.model[-1], self.features.test[0]).argmax(1)
+        return outputs(self.model[-1], self.features.judged).argmax(1)
 
     def from_scratch(self, **options: Any) -> Tensor:
-        return outputs(self.train(**options), self.problem.test[0]).argmax(1)
+        return outputs(self.train(**options), self.problem.judged).argmax(1)
+
+    def rival(
+        self, method: Callable[..., nn.Module], *options: float, fresh: bool = True
+    ) -> Tensor:
+        torch.manual_seed(self.seed)
+        network = self.recipe.network() if fresh else deepcopy(self.model)
+        network.to(next(self.model.parameters()).device)
+        batches = _long_tail.Batches(self.problem, self.recipe, network)
+        return outputs(method(network, batches, *options), self.problem.judged).argmax(1)
 
     def csst(self, objective: str, require: Any = None) -> Tensor:
         # The test rows are only reported on, so that no validation row is set aside.
@@ -113,7 +134,7 @@ class Trial:
         prior = torch.ones(N_CLASSES) if adjusted else self.problem.data[1].bincount()
         options = {"require": require, "prior": prior}
         rule = objectives.decision_rule(objective, logits.softmax(1), targets, **options)
-        return rule.predict(outputs(self.model[-1], self.features.test[0]).softmax(1))
+        return rule.predict(outputs(self.model[-1], self.features.judged).softmax(1))
 
     def crt(self) -> Tensor:
         """Classifier retraining (Kang et al., 2020): a fresh head on class-balanced draws."""
@@ -122,9 +143,24 @@ class Trial:
         head.reset_parameters()
         drawn = (1 / labels.bincount())[labels].multinomial(10 * len(labels), replacement=True)
         options = {name: self.recipe.training[name] for name in ("optimizer", "scheduler")}
-        options |= {"epochs": 1, "batch_size": 64, "seed": self.seed, "progress": False}
+        options |= {"epochs": 1, "batch_size": BATCH, "seed": self.seed, "progress": False}
         steadfit.train(head, (inputs[drawn], labels[drawn]), **options)
-        return outputs(head, self.features.test[0]).argmax(1)
+        return outputs(head, self.features.judged).argmax(1)
+
+    def head_on_validation(self) -> Tensor:
+        """What the features allow: a last layer that learns from the validation rows' labels."""
+        inputs, targets = self.features.validation
+        head = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
+            inputs, targets
+        )
+        rule = objectives.decision_rule("min_recall", head.predict_proba(inputs), targets)
+        return rule.predict(head.predict_proba(self.features.judged))
+
+    def cutmix(self) -> Tensor:
+        torch.manual_seed(self.seed)
+        sizes = {k: v for k, v in self.recipe.fine_tuning.items() if k in ("rounds", "steps")}
+        head = selmix_with_cutmix(self.model, self.problem, self.features, **sizes)
+        return outputs(head, self.features.judged).argmax(1)
 
     def selmix(self, objective: str, require: Any = None, told: str = "", **options: Any) -> Tensor:
         options = self.recipe.fine_tuning | options
@@ -136,6 +172,10 @@ class Trial:
             every_tenth = torch.arange(len(problem.true_validation)) % 10 == 0
             options["checked"] = problem.true_validation.where(every_tenth, -1)
         model = deepcopy(model)
+        if options.pop("bias_alone", False):  # The bias weighs a feature that is always 1.
+            model, problem = deepcopy(self.model[-1]), self.features
+            model.weight.requires_grad_(False)
+            options |= {"freeze": True, "augment": None, "lr": 1.0}
         steadfit.selmix(
             model,
             problem.data,
@@ -148,7 +188,7 @@ class Trial:
             progress=False,
             **options,
         )
-        return outputs(model, problem.test[0]).argmax(1)
+        return outputs(model, problem.judged).argmax(1)
 
 
 def methods(recipe: Config, setting: Setting) -> dict[str, Callable[[Trial], Tensor]]:
@@ -166,6 +206,26 @@ def methods(recipe: Config, setting: Setting) -> dict[str, Callable[[Trial], Ten
             "SelMix, mean recall": selmix("mean_recall"),
             "SelMix, mean recall, matrix given": selmix("mean_recall", told="matrix"),
         }
+    # DASO's temperature is its authors' choice for such unlabelled rows.
+    rivals = {
+        "FixMatch alone": Trial.from_scratch,
+        "ABC": lambda t: t.rival(_long_tail.abc),
+        "DASO": lambda t: t.rival(_long_tail.daso, 1.5 if setting.unlabelled == "alike" else 0.3),
+        "CoSSL": lambda t: t.rival(_long_tail.cossl, fresh=False),
+    }
+    if setting.few_validation or setting.unlabelled != "alike":
+        return {
+            "start": Trial.start,
+            **({} if setting.few_validation else rivals),  # They use no validation rows.
+            "offsets, min recall": lambda t: t.offsets("min_recall"),
+            "SelMix, min recall": selmix("min_recall"),
+            "SelMix, mean recall": selmix("mean_recall"),
+        }
+    studies = {
+        "SelMix, min recall, CutMix": Trial.cutmix,
+        "SelMix, min recall, bias alone": selmix("min_recall", bias_alone=True),
+        "last layer fitted to validation, min recall": Trial.head_on_validation,
+    }
     whole = selmix("min_recall", freeze=False, rounds=recipe.backbone_rounds)
     adjusted = {
         "logit adjustment in the loss": lambda t: t.from_scratch(balance="logit_adjustment"),
@@ -173,7 +233,7 @@ def methods(recipe: Config, setting: Setting) -> dict[str, Callable[[Trial], Ten
     }
     return {
         "start": Trial.start,
-        **({} if setting.semi else adjusted),  # The other start is adjusted already.
+        **(rivals if setting.semi else adjusted),  # The other start is adjusted already.
         "CSST, min recall": lambda t: t.csst("min_recall"),
         "CSST, mean recall + coverage": lambda t: t.csst("mean_recall", COVERAGE),
         "cRT": Trial.crt,
@@ -183,7 +243,7 @@ def methods(recipe: Config, setting: Setting) -> dict[str, Callable[[Trial], Ten
         "uniform policy, min recall": selmix("min_recall", policy="uniform"),
         "greedy policy, min recall": selmix("min_recall", policy="greedy"),
         "SelMix, min recall": selmix("min_recall"),
-        **({} if setting.semi else {"SelMix, min recall, backbone too": whole}),
+        **(studies if setting.semi else {"SelMix, min recall, backbone too": whole}),
         "SelMix, mean recall": selmix("mean_recall"),
         "SelMix, head-tail recall": selmix("head_tail_recall"),
         "SelMix, G-mean": selmix("g_mean"),
@@ -197,8 +257,14 @@ def methods(recipe: Config, setting: Setting) -> dict[str, Callable[[Trial], Ten
 def assess(method: Callable[[Trial], Tensor], trial: Trial) -> Record:
     with warnings.catch_warnings(action="ignore", category=steadfit.SteadfitWarning):
         predictions = method(trial)  # A missed rule shows in the table.
-    confusion = objectives.confusion_matrix(trial.problem.test[1], predictions, N_CLASSES)
-    return {name: 100 * figure(confusion).item() for name, figure in FIGURES.items()}
+    labels = trial.problem.test[1], trial.problem.validation[1]
+    on_test, on_validation = (
+        objectives.confusion_matrix(*pair, N_CLASSES)
+        for pair in zip(labels, predictions.split([*map(len, labels)]), strict=True)
+    )
+    figures = {name: figure(on_test) for name, figure in FIGURES.items()}
+    figures[STEERED] = FIGURES["min coverage"](on_validation)
+    return {name: 100 * figure.item() for name, figure in figures.items()}
 
 
 def plot(results: dict[str, dict[str, list[Record]]]) -> Figure:
@@ -227,7 +293,9 @@ def main(run: Run) -> None:
     starts: dict[Setting, dict[int, nn.Sequential]] = {}
     for setting in filter(run.wants, SETTINGS):
         records = results[setting] = {}
-        shared = starts.setdefault(SETTINGS[setting]._replace(skewed_validation=False), {})
+        shared = starts.setdefault(
+            SETTINGS[setting]._replace(skewed_validation=False, few_validation=False), {}
+        )
         for seed in range(run.seeds):
             trial = Trial(draw(source, recipe, SETTINGS[setting], seed), recipe, seed, shared)
             for name, method in methods(recipe, SETTINGS[setting]).items():
@@ -235,7 +303,7 @@ def main(run: Run) -> None:
                 records.setdefault(name, []).append(
                     run.measure(partial(assess, method, trial), **key)
                 )
-        columns = list(FIGURES)[: 2 if SETTINGS[setting].noise else None]
+        columns = [*FIGURES, STEERED][: None if setting in ("supervised", "semi") else 2]
         rows = [
             [name, *(mean_and_spread(seed[column] for seed in seeds) for column in columns)]
             for name, seeds in records.items()

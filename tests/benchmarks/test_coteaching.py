@@ -32,3 +32,9 @@ def test_the_headline_runs_the_kinds_and_methods_that_are_named(tmp_path, capsys
     assert (plain["rate"], taught["rate"]) == (None, 0.4)
     assert min(plain["accuracy"], taught["accuracy"]) > 30
     assert "| noise | plain | co-teaching |" in capsys.readouterr().out
+
+
+def test_the_rivals_of_co_teaching_learn(tmp_path):
+    only = ("symmetric", "co-learning", "MentorNet")
+    records = coteaching_mnist.main(Run(tmp_path, tmp_path, smoke=True, seeds=1, only=only))
+    assert [each["accuracy"] > 20 for each in records] == [True, True]

@@ -104,7 +104,7 @@ class SharpnessCallback(*_CALLBACKS):  # type: ignore[misc]
 
         def first(batch: Any, *rest: Any) -> Any:
             epochs = trainer.current_epoch, trainer.max_epochs
-            selection = self.teaching and Selection(self.teaching, *epochs)
+            selection = Selection(self.teaching, *epochs) if self.teaching else None
             with second.first(partial(repeat, selection, spare(batch), *rest)):
                 output = _selected(training_step(batch, *rest), selection)
             if output is None:

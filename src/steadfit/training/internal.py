@@ -1,4 +1,4 @@
 """What the rest of steadfit may use of this package, beyond its public names. It may change."""
 
-from steadfit.training._augment import mask_features
+from steadfit.training._augment import as_augment, mask_features
 from steadfit.training._world import standalone
