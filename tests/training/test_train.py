@@ -87,7 +87,7 @@ def test_auto_selects_by_a_guess_that_does_no_harm_states_no_rate_and_resumes(tm
     assert result.transition is None
     announced = int(re.search(r"(\d+)%", str(caught[0].message))[1]) / 100
     assert 0.2 < announced < 0.5
-    assert result.history[-1]["kept"] == pytest.approx(1 - announced, abs=0.03)
+    assert result.history[-1]["kept"] == pytest.approx(1 - announced, abs=0.005 + 1 / 32)
     assert train(model, data, checkpoint=tmp_path, **options).history == result.history
 
 

@@ -133,7 +133,7 @@ def _estimate(data: Rows, counts: Tensor, settings: Settings, pilot: Pilot) -> N
         if _no_worse(held_out_logits(guess.teaching(settings, counts)), logits, labels):
             noise = guess
             outcome = (
-                f"Dropping up to {rate:.0%} of the rows did no harm in a trial, so selection does "
+                f"Dropping about {rate:.0%} of the rows did no harm in a trial, so selection does "
                 "that, though some may only be hard. No score is corrected."
             )
     warnings.warn(
