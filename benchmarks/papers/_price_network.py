@@ -1,11 +1,14 @@
-"""Adversarial training of a two-layer network on the digits 2 and 7, with each rate tuned."""
+"""Adversarial training of a two-layer network on the digits 2 and 7, with each rate tuned.
+
+Generalisation can be compared only between networks that fit their training images under attack.
+"""
 
 import math
-import warnings
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
+from warnings import catch_warnings
 
-import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
@@ -26,17 +29,18 @@ class Config:
     n_test: int
     radii: tuple[float, ...]
     rate_factors: tuple[float, ...]
+    scales: tuple[float, ...]  # Of the initial weights, as shares of torch's usual ones.
+    momentum: float = 0.9
+    draws: int = 3  # Of training images, for each seed.
 
 
-SMOKE = Config(16, 30, 10, 1, 50, (0.1,), (1, 3))
-SMALL = Config(64, 60, 200, 3, 500, (0, 0.2, 0.3), (0.1, 0.2, 0.5, 1, 2, 5))
-FULL = Config(784, 0, 4000, 10, 2060, (0, 0.2, 0.3), (0.01, 0.03, 0.1, 0.3, 1))
-N_TRAIN, N_VALIDATION = 100, 200
-
-OPTIMIZERS = {  # Each with the rate that `rate_factors` multiply.
-    "gradient descent": (partial(SteepestDescent, weight_norm=2, normalize=False), 0.1),
-    "sign descent": (partial(SteepestDescent, weight_norm=math.inf), 0.001),
-}
+SMOKE = Config(16, 30, 10, 1, 50, (0.1,), (0.3, 1), (1,), draws=1)
+SMALL = Config(128, 20, 1000, 5, 2060, (0, 0.1, 0.2), (0.1, 0.3, 1, 3, 10), (0.01, 1))
+FULL = Config(784, 0, 4000, 10, 2060, (0, 0.2, 0.3), (0.01, 0.03, 0.1, 0.3, 1), (0.01,), 0, 1)
+N_TRAIN, N_VALIDATION, TUNING_SEED = 100, 1000, 100
+FITTED = 99  # Percent of the training images.
+# Each has its norm, and the rate that `rate_factors` multiply.
+OPTIMIZERS = {"gradient descent": (2, 0.2), "sign descent": (math.inf, 0.001)}
 
 Rows = tuple[Tensor, Tensor]
 
@@ -48,7 +52,9 @@ def twos_and_sevens(pixels: Tensor, digits: Tensor, count: int, seed: int) -> Ro
 
 
 def exponential_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    return ((1 - 2 * targets) * (logits[:, 1] - logits[:, 0])).exp()
+    """Divided by the batch's sum, so that it cannot overflow. Normalised steps ignore that."""
+    exponents = (1 - 2 * targets) * (logits[:, 1] - logits[:, 0])
+    return (exponents - exponents.detach().logsumexp(0)).exp()
 
 
 def fit_and_attack(
@@ -57,16 +63,16 @@ def fit_and_attack(
     *,
     optimizer: str,
     rate: float,
+    scale: float,
     radius: float,
     seed: int,
-    split: str,
 ) -> Record:
     inputs, targets = twos_and_sevens(data.x_train, data.y_train, N_TRAIN + N_VALIDATION, seed)
     threat, generator = Threat(math.inf, radius, (0, 1)), torch.Generator().manual_seed(seed)
     hidden = nn.Linear(inputs.shape[1], recipe.width, bias=False)
     model = nn.Sequential(hidden, nn.ReLU(), nn.Linear(recipe.width, 1, bias=False))
     for weight in model.parameters():
-        bound = 0.01 / math.sqrt(weight.shape[1])
+        bound = scale / math.sqrt(weight.shape[1])
         nn.init.uniform_(weight, -bound, bound, generator=generator)
 
     training = inputs[:N_TRAIN], targets[:N_TRAIN]
@@ -75,23 +81,21 @@ def fit_and_attack(
         model,
         training,
         loss=exponential_loss,
-        optimizer=partial(OPTIMIZERS[optimizer][0], lr=rate),
+        optimizer=partial(
+            SteepestDescent, lr=rate, weight_norm=OPTIMIZERS[optimizer][0], momentum=recipe.momentum
+        ),
         scheduler=torch.optim.lr_scheduler.CosineAnnealingLR,
         batch_size=N_TRAIN,
         seed=seed,
         progress=False,
     )
     adversary = {"threat": threat, "attack_steps": recipe.attack_steps} if radius else {}
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", steadfit.SteadfitWarning)
-        try:
-            if recipe.clean_steps:
-                train(epochs=recipe.clean_steps, scheduler=None)
-            train(epochs=recipe.steps, **adversary)
-        except steadfit.SteadfitWarning as overflow:  # Some of the rates tried are far too high.
-            return {"robust": 0.0, "clean": 0.0, "train": 0.0, "stopped": str(overflow)}
+    with catch_warnings(action="ignore", category=steadfit.SteadfitWarning):  # Of ending at chance.
+        if recipe.clean_steps:
+            train(epochs=recipe.clean_steps, scheduler=None)
+        train(epochs=recipe.steps, **adversary)
 
-    if split == "validation":
+    if seed == TUNING_SEED:
         held_out, attack = (inputs[N_TRAIN:], targets[N_TRAIN:]), {"steps": 10, "rivals": 0}
     else:
         held_out, attack = twos_and_sevens(data.x_test, data.y_test, recipe.n_test, 0), {}
@@ -109,25 +113,35 @@ def main(run: Run) -> None:
 
     figure = Figure(figsize=(11, 3.2), layout="constrained")
     panels = figure.subplots(1, len(recipe.radii), squeeze=False)[0]
-    rows = []
+    rows, leads = [], []
     for radius, axes in zip(recipe.radii, panels, strict=True):
-        for optimizer, (_, base) in OPTIMIZERS.items():
+        robust = []
+        for colour, (optimizer, (_, base)) in enumerate(OPTIMIZERS.items()):
             trial = partial(measure, optimizer=optimizer, radius=radius)
             rates = [float(f"{base * factor:g}") for factor in recipe.rate_factors]
-            scores = [trial(rate=rate, seed=0, split="validation")["robust"] for rate in rates]
-            rate = rates[np.argmax(scores)]
-            tests = [trial(rate=rate, seed=seed, split="test") for seed in range(run.seeds)]
+            grid = product(recipe.scales, rates)
+            tried = [trial(scale=scale, rate=rate, seed=TUNING_SEED) for scale, rate in grid]
+            best = max(tried, key=lambda each: (min(each["train"], FITTED), each["robust"]))
+            tuned = {name: best[name] for name in ("rate", "scale")}
+            tests = [trial(**tuned, seed=seed) for seed in range(recipe.draws * run.seeds)]
             cells = (
                 mean_and_spread(t[name] for t in tests) for name in ("train", "clean", "robust")
             )
-            rows.append([radius, optimizer, rate, *cells])
-            axes.semilogx(rates, scores, marker="o", label=optimizer)
-        axes.set(title=f"radius {radius}", xlabel="learning rate", ylim=(-3, 103))
+            rows.append([radius, optimizer, *tuned.values(), *cells])
+            robust.append([each["robust"] for each in tests])
+            for scale in recipe.scales:
+                scores = [each["robust"] for each in tried if each["scale"] == scale]
+                style = f"C{colour}o" + ("-" if scale == 1 else "--")
+                axes.semilogx(rates, scores, style, label=f"{optimizer}, start {scale}")
+        lead = [sign - plain for plain, sign in zip(*robust, strict=True)]
+        leads.append([radius, mean_and_spread(lead), f"{sum(x > 0 for x in lead)} of {len(lead)}"])
+        axes.set(title=f"radius {radius}", xlabel="learning rate")
     panels[0].set_ylabel("robust validation accuracy (%)")
-    panels[0].legend()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.savefig(run.out / "price-network.png", dpi=75)
     print_table(
         "A two-layer network on 2 against 7: accuracy, %",
-        ["radius", "optimiser", "tuned rate", "robust training", "clean test", "robust test"],
+        ["radius", "optimiser", "rate", "start", "robust training", "clean test", "robust test"],
         rows,
     )
+    print_table("Sign descent's lead on the same images", ["radius", "points", "draws won"], leads)

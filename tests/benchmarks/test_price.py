@@ -18,7 +18,7 @@ def test_smoke_run_shows_the_price_and_resumes(tmp_path, capsys):
         return np.mean([figures["test"][0][-1] for figures in runs])
 
     assert sparse_teacher("coordinate descent") > sparse_teacher("gradient descent") + 3
-    networks = [r["figures"] for r in records if r["key"].get("split") == "test"]
+    networks = [r["figures"] for r in records if "rate" in r["key"] and r["key"]["seed"] == 0]
     assert len(networks) == 2
     assert all(60 < network["robust"] <= network["clean"] for network in networks)
     assert len(list(tmp_path.glob("price-*.png"))) == 3
