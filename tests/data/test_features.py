@@ -258,9 +258,9 @@ def test_only_columns_that_give_the_label_away_are_named():
     assert "each of 'outcome', 'score' almost" in note
 
 
-def test_a_continuous_target_is_named():
+def test_a_continuous_target_is_recognised():
     prices = np.random.default_rng(0).random(100) * 1000
-    assert "continuous" in notes_on_labels(pd.DataFrame({"x": prices}), prices)[0]
+    assert looks_continuous(prices)
     assert looks_continuous(prices.round())
     assert looks_continuous([f"{price:.2f}".replace(".", ",") for price in prices])
     assert not looks_continuous(np.arange(1000) % 77)

@@ -91,20 +91,20 @@ def as_written(cells: pd.Series, known: pd.Series) -> pd.Series:
     cells = cells.astype(object)
     if not (strange := cells.notna() & ~cells.isin(names)).any():
         return cells
-    essences = names.map(essence)
+    keys = names.map(label_key)
     certain = {
         key: name
-        for key, name, twice in zip(essences, names, essences.duplicated(keep=False), strict=True)
+        for key, name, twice in zip(keys, names, keys.duplicated(keep=False), strict=True)
         if not twice
     }
     found = [
-        certain.get(essence(cell), cell) if odd else cell
+        certain.get(label_key(cell), cell) if odd else cell
         for cell, odd in zip(cells, strange, strict=True)
     ]
     return pd.Series(found, cells.index, dtype=object)
 
 
-def essence(cell: object) -> float | str:
+def label_key(cell: object) -> float | str:
     """What all spellings of a label have in common."""
     number = as_number(text := " ".join(str(cell).split()))
     return text.casefold() if number is None or number != number else number
@@ -112,13 +112,13 @@ def essence(cell: object) -> float | str:
 
 def is_no_answer(cells: pd.Series, y: pd.Series) -> pd.Series:
     """Mark the cells that say so in words, unless those are a class."""
-    return cells.notna() & cells.map(essence).isin(_NO_ANSWER) & ~cells.isin(y.dropna().unique())
+    return cells.notna() & cells.map(label_key).isin(_NO_ANSWER) & ~cells.isin(y.dropna().unique())
 
 
 def _answers(cells: pd.Series, y: pd.Series) -> pd.Series:
     """Blank what is no answer."""
     cells = as_written(cells, y)
-    texts, open_rows = cells.map(essence), is_no_answer(cells, y)
+    texts, open_rows = cells.map(label_key), is_no_answer(cells, y)
     if (skipped := open_rows & (texts != "")).any():
         note(
             f"{skipped.sum():,} rows marked {listing(texts[skipped].unique())} count as unchecked."

@@ -45,7 +45,7 @@ def looks_continuous(labels: Any) -> bool:
 
 
 def label_notes(frame: pd.DataFrame, labels: Any, types: list[Column]) -> list[str]:
-    """Point out near-identical labels, a continuous target, and columns that give it away.
+    """Point out near-identical labels, and columns that give the target away.
 
     Args:
         frame: The feature columns.
@@ -63,12 +63,6 @@ def label_notes(frame: pd.DataFrame, labels: Any, types: list[Column]) -> list[s
         for group in spellings.values()
         if len(group) > 1
     ]
-    if looks_continuous(labels):
-        return [
-            *notes,
-            f"The target looks continuous: it has {texts.nunique():,} different numbers, and each "
-            "counts as a class. Group them into ranges, or use a regression tool.",
-        ]
     rows = np.flatnonzero(texts.notna())
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:_ROWS])
     classes = texts.iloc[rows].factorize()[0]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from steadfit._data.checks import as_written, essence, is_no_answer
+from steadfit._data.checks import as_written, is_no_answer, label_key
 from steadfit._errors import InputError, listing
 from steadfit._notes import note
 from steadfit.noise.internal import Votes
@@ -165,8 +165,8 @@ def _with_answers(lines: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
     # Among the others the shortest spelling wins, as 1 over 1.0, and then the commonest.
     order = np.lexsort((-np.bincount(codes), spelt.map(str).map(len)))
     others = spelt.iloc[order][lambda each: ~each.isin(y)]
-    first = dict(zip(others.map(essence)[::-1], others[::-1], strict=True))
-    spelt[others.index] = [first[essence(each)] for each in others]
+    first = dict(zip(others.map(label_key)[::-1], others[::-1], strict=True))
+    spelt[others.index] = [first[label_key(each)] for each in others]
     blank = is_no_answer(spelt, y)
     if (minus := spelt.map(str).isin(["-1", "-1.0"]) & ~spelt.isin(y)).any():
         if y.notna().any():  # As Snorkel and its like write it.
