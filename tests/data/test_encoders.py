@@ -83,6 +83,16 @@ def test_tuned_weights_reload_and_leave_the_frozen_encoder_alone(features, tmp_p
     np.testing.assert_allclose(features.transform(FRAME).embeddings, before.detach(), atol=1e-5)
 
 
+def test_a_training_batch_of_mixed_lengths_embeds_each_text_as_it_does_alone(features):
+    encoder = load_encoder(features.encoders["text"]).eval()
+    texts = [" ".join(["card", "lost", "fee"][k % 3] for k in range(n)) for n in (40, 2, 90, 5, 20)]
+    together = encoder(encoder.preprocess(texts))
+    with torch.no_grad():
+        alone = torch.cat([encoder(encoder.preprocess([text])) for text in texts])
+    assert together.requires_grad
+    torch.testing.assert_close(together, alone, atol=1e-5, rtol=0)
+
+
 def test_a_local_folder_needs_no_network_and_may_move_but_not_change(features, local, monkeypatch):
     expected = features.transform(FRAME).embeddings
     monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("used the network"))

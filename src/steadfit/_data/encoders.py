@@ -28,6 +28,7 @@ _TELLING_FILES = {
     "text": ("config.json", "modules.json", "tokenizer_config.json", "tokenizer.json"),
     "image": ("config.json", "preprocessor_config.json"),
 }
+_SHORT_TEXT = 16  # Tokens. Up to here, a pass costs about the same.
 _IMAGE_SIDE = 256
 
 
@@ -88,7 +89,17 @@ class _TextEncoder(Encoder):
         return {name: value for name, value in batch.items() if isinstance(value, Tensor)}
 
     def pool(self, inputs: dict[str, Tensor]) -> Tensor:
-        return self.model(inputs)["sentence_embedding"]
+        mask = inputs.get("attention_mask")
+        if mask is None or not mask.is_cpu or not torch.is_grad_enabled():
+            return self.model(inputs)["sentence_embedding"]
+        # A training batch is not sorted by length, and a CPU pays in full for its padding.
+        octaves, parts = mask.sum(1).clamp(min=_SHORT_TEXT).log2().ceil(), []
+        for octave in octaves.unique():
+            own = {name: value[octaves == octave] for name, value in inputs.items()}
+            used = own["attention_mask"].any(0)
+            own = {name: value[:, used] if value.ndim > 1 else value for name, value in own.items()}
+            parts.append(self.model(own)["sentence_embedding"])
+        return torch.cat(parts)[octaves.argsort(stable=True).argsort()]
 
 
 class _ImageEncoder(Encoder):
