@@ -57,6 +57,10 @@ class Weights:
         self.n_peers: int = getattr(model, "n_peers", None) or 1
         names = {id(p): name for name, p in model.named_parameters()}
         self._names = [names.get(id(p), "") for p in self.parameters]
+        # In the model's order, which neither a wrapper nor the optimiser's groups change.
+        order = dict.fromkeys([*names, *map(id, self.parameters)])
+        places = {key: place for place, key in enumerate(order)}
+        self._places = [places[id(p)] for p in self.parameters]
         self._n_groups = len(base.param_groups)
         self._backup = Backup()
         self._check(base, model)
@@ -85,9 +89,7 @@ class Weights:
         for index, parameter in enumerate(self.parameters):
             if parameter.requires_grad:
                 weights, axes = parameter.detach(), tuple(range(1, parameter.ndim)) or None
-                generator.manual_seed(
-                    random.Random(f"{key}/{self._names[index] or index}").getrandbits(63)
-                )
+                generator.manual_seed(random.Random(f"{key}/{self._places[index]}").getrandbits(63))
                 drawn = torch.randn(weights.shape, generator=generator, dtype=torch.float32)
                 lengths = torch.linalg.vector_norm(weights, dim=axes, keepdim=True)
                 noise[index] = drawn.to(weights) * (share * lengths)
