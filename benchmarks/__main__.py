@@ -30,6 +30,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, help="default: 3, or 1 with --smoke")
     parser.add_argument("--threads", type=int, default=1, help="for every method alike")
     parser.add_argument("--only", nargs="+", default=[], help="these data sets or parts alone")
+    parser.add_argument("--autogluon", type=Path, metavar="PYTHON", help="a peer for `tables`")
     parser.add_argument("--fresh", action="store_true", help="discard stored results first")
     return parser.parse_args(arguments)
 
@@ -51,6 +52,7 @@ def main(arguments: list[str] | None = None) -> int:
             seeds=options.seeds or (1 if options.smoke else 3),
             threads=options.threads,
             only=tuple(options.only),
+            autogluon=options.autogluon,
         )
         if options.fresh:
             shutil.rmtree(run.out, ignore_errors=True)

@@ -24,6 +24,7 @@ class Run:
     seeds: int = 3
     threads: int = 1
     only: tuple[str, ...] = ()
+    autogluon: Path | None = None  # A Python that has it installed.
 
     def data_file(self, relative: str, origin: str) -> Path:
         """Find a data set, or say where it comes from."""

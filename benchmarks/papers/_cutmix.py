@@ -12,6 +12,7 @@ from benchmarks.papers._loop import descend
 from benchmarks.papers._selmix_data import BATCH, N_CLASSES, Problem
 from steadfit import objectives
 from steadfit.objectives.internal import LEAST_MIX, pair_chances
+from steadfit.training.internal import draw_rows
 
 
 def box(side: int, shares: Tensor, centres: Tensor) -> Tensor:
@@ -37,15 +38,13 @@ def selmix_with_cutmix(
         kept.append((objectives.min_recall(confusion), deepcopy(head)))
         weight = torch.cat([head.weight, head.bias[:, None]], 1)
         gain = objectives.selmix_gain("min_recall", confusion, prototypes, weight, None)
-        pools = F.one_hot(y).T, F.one_hot(head(features.unlabelled).argmax(1), N_CLASSES).T
-        chances = pair_chances(gain, pools[0].any(1)[:, None] & pools[1].any(1), "selmix")
+        pools = [
+            F.one_hot(labels, N_CLASSES).float()
+            for labels in (y, head(features.unlabelled).argmax(1))
+        ]
+        chances = pair_chances(gain, pools[0].any(0)[:, None] & pools[1].any(0), "selmix")
         pairs = chances.flatten().multinomial(steps * BATCH, replacement=True)
-        rows = [torch.empty_like(pairs), torch.empty_like(pairs)]
-        for drawn, pool, classes in zip(
-            rows, pools, torch.unravel_index(pairs, gain.shape), strict=True
-        ):
-            for k, size in zip(*classes.unique(return_counts=True), strict=True):
-                drawn[classes == k] = pool[k].float().multinomial(size, replacement=True)
+        rows = [*map(draw_rows, pools, torch.unravel_index(pairs, gain.shape))]
         batches.extend(torch.stack(rows).split(BATCH, 1))
 
     def loss(_progress: float) -> Tensor:

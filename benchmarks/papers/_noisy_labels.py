@@ -26,7 +26,8 @@ def contrastive_loss(projections: Tensor) -> Tensor:
     """Each view must pick out its twin, half of the rows further on, among all the others."""
     unit = F.normalize(projections)
     similarities = (unit @ unit.T / TEMPERATURE).fill_diagonal_(-math.inf)
-    return F.cross_entropy(similarities, torch.arange(len(unit)).roll(len(unit) // 2))
+    twins = torch.arange(len(unit), device=unit.device).roll(len(unit) // 2)
+    return F.cross_entropy(similarities, twins)
 
 
 def structure_loss(projections: Tensor, logits: Tensor) -> Tensor:
@@ -40,11 +41,12 @@ def co_learn(
 ) -> None:
     """Learn from every label through mixup, beside a contrastive loss that needs none."""
     encoder, head, rows = network[:-1], network[-1], draws(len(y), BATCH)
-    projector = mlp(head.in_features, head.in_features, hidden=[head.in_features])
+    projector = mlp(head.in_features, head.in_features, hidden=[head.in_features]).to(x.device)
     (weak, strong), shares = as_augment("image_no_mirror"), torch.distributions.Beta(MIXUP, MIXUP)
 
     def loss(_progress: float) -> Tensor:
-        images, share = x[batch := next(rows)], shares.sample()
+        batch, share = next(rows).to(x.device), shares.sample().item()
+        images = x[batch]
         plain, labels = weak(images), F.one_hot(y[batch], head.out_features).float()
         mixed, targets = (each.roll(1, 0).lerp(each, share) for each in (plain, labels))
         views = encoder(torch.cat([mixed, strong(images), strong(images)]))
@@ -75,7 +77,7 @@ class Mentor:
         """Learn to tell the right labels from the wrong ones."""
         inputs, network = (
             torch.cat([*map(self.inputs, losses.split(BATCH))]),
-            mlp(2, 1, hidden=[20]),
+            mlp(2, 1, hidden=[20]).to(losses.device),
         )
 
         def loss(_progress: float) -> Tensor:

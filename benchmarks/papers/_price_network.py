@@ -52,7 +52,7 @@ def twos_and_sevens(pixels: Tensor, digits: Tensor, count: int, seed: int) -> Ro
 
 
 def exponential_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """Divided by the batch's sum, so that it cannot overflow. Normalised steps ignore that."""
+    """Divided by the batch's sum, so that it cannot overflow: the gradient of its logarithm."""
     exponents = (1 - 2 * targets) * (logits[:, 1] - logits[:, 0])
     return (exponents - exponents.detach().logsumexp(0)).exp()
 

@@ -1,11 +1,10 @@
 """BiSAM against SAM and the base optimiser, on images with clean and wrong labels and on CoLA.
 
 The paper is "Improving SAM Requires Rethinking its Optimization Formulation" (ICML 2024).
-Parts for --only: cifar, mnist, mnist-noisy, cola; with --full: cifar, cifar-noisy, cola. MNIST is
-not in the paper: it stands in because a network that can memorise it is cheap enough for a CPU.
+Parts for --only: mnist, mnist-noisy, cifar-noisy, cola; with --full: cifar, cifar-noisy. All but the
+first two need a GPU. MNIST is not in the paper: a network that memorises it is cheap on a CPU.
 """
 
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -16,21 +15,29 @@ import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
 from sklearn.metrics import matthews_corrcoef
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR
 
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
 from benchmarks.images import Images, cifar10, digits, mnist
 from benchmarks.papers import _cola
 from steadfit import train
-from steadfit.models import mlp, small_cnn, wide_resnet
+from steadfit._devices import choose_device
+from steadfit.models import mlp, resnet18, small_cnn, wide_resnet
 from steadfit.noise import flip_labels
 from steadfit.sharpness import Sharpness
 
-N_TRAIN, N_VALIDATION = 1536, 4000
-EPOCHS = {"cifar": 20, "mnist": 50}
-NOISE_RATE = 0.4
-TUNING_SEED = 100
+NOISE_RATE, N_VALIDATION, TUNING_SEED = 0.4, 4000, 100
+VARIANTS = {"SAM": {}, "BiSAM": {"ascent": "log"}, "R-SAM": {"weight_noise": 0.001}}
+
+
+class Recipe(NamedTuple):
+    network: Callable[[], nn.Module]
+    epochs: int
+    n_rows: int | None = None
+    batch_size: int = 128
+    rate: float = 0.1
+    augment: Callable[[Tensor], Tensor] | None = None
 
 
 class Mixup:
@@ -52,91 +59,99 @@ class Mixup:
 
 def crop_and_mirror(images: Tensor) -> Tensor:
     """The usual CIFAR augmentation: shift by up to 4 pixels, and mirror half of the images."""
-    padded, side = F.pad(images, (4, 4, 4, 4)), images.shape[-1]
-    corners = torch.randint(9, (len(images), 2)).tolist()
-    crops = [p[:, i : i + side, j : j + side] for p, (i, j) in zip(padded, corners, strict=True)]
+    windows = F.pad(images, (4, 4, 4, 4)).unfold(2, 32, 1).unfold(3, 32, 1)
+    top, left = torch.randint(9, (2, len(images)), device=images.device)
+    crops = windows[torch.arange(len(images), device=images.device), :, top, left]
     mirrored = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
-    return torch.where(mirrored, torch.stack(crops).flip(-1), torch.stack(crops))
+    return torch.where(mirrored, crops.flip(-1), crops)
+
+
+RECIPES = {
+    "mnist": Recipe(partial(mlp, 196, 10, hidden=(256,), dropout=0), 50, n_rows=1536),
+    "cifar": Recipe(partial(resnet18, 10, width=32), 25, batch_size=512, rate=0.2),
+}
+SMOKE = {
+    "mnist": Recipe(partial(mlp, 64, 10, hidden=(256,), dropout=0), 25, n_rows=256),
+    "cifar": Recipe(partial(small_cnn, 10, channels=1, width=16), 10, n_rows=256),
+}
+FULL = Recipe(partial(wide_resnet, 10), 200, augment=crop_and_mirror)
 
 
 @cache
 def load_images(run: Run, data: str) -> Images:
-    if run.smoke:
-        images = digits()
-    elif data == "mnist":
-        images = mnist(run)
-    else:
-        images = cifar10(run) if run.full else cifar10(run, N_TRAIN + N_VALIDATION, 5000)
-    rows = slice(None)
-    if data == "mnist":
-        shuffled = torch.randperm(len(images.y_train), generator=torch.Generator().manual_seed(0))
-        rows = shuffled[: N_TRAIN + N_VALIDATION]
+    images = digits() if run.smoke else mnist(run) if data == "mnist" else cifar10(run)
+    rows = torch.randperm(len(images.y_train), generator=torch.Generator().manual_seed(0))
 
     def prepare(pixels: Tensor) -> Tensor:
-        pooled = F.avg_pool2d(pixels.float(), 1 if run.smoke or run.full else 2)
-        return pooled.flatten(1) / 255 if data == "mnist" else pooled / 64 - 2
+        if data == "mnist":
+            return F.avg_pool2d(pixels.float(), 1 if run.smoke else 2).flatten(1) / 255
+        return pixels.to(choose_device("auto")) / 64 - 2
 
     x_train, y_train, x_test, y_test = images
     return Images(prepare(x_train[rows]), y_train[rows], prepare(x_test), y_test)
 
 
 def sharpness_of(method: str, rho: float) -> Sharpness | None:
-    ascents = {"SAM": None, "BiSAM": "log"}
-    return Sharpness(rho=rho, ascent=ascents[method]) if method in ascents else None
+    return Sharpness(rho=rho, **VARIANTS[method]) if method in VARIANTS else None
 
 
-def fit_images(data: str, rate: float, run: Run, method: str, value: float, seed: int) -> float:
+def fit_images(data: str, rate: float, run: Run, method: str, value: float, seed: int) -> Record:
     x, y, x_test, y_test = load_images(run, data)
-    n_rows, epochs = N_TRAIN, EPOCHS[data]
-    if run.smoke or run.full:
-        n_rows, epochs = (256, epochs // 2) if run.smoke else (len(y), 200)
+    recipe = SMOKE[data] if run.smoke else FULL if run.full else RECIPES[data]
+    tuning = seed == TUNING_SEED
+    known = slice(recipe.n_rows or len(y) - tuning * N_VALIDATION)
     torch.manual_seed(seed)
-    given = flip_labels(y, rate).labels
-    if data == "mnist":
-        model = mlp(x.shape[1], 10, hidden=(256,), dropout=0)
-    else:
-        model = wide_resnet(10) if run.full else small_cnn(10, channels=x.shape[1], width=16)
-    options = {"augment": crop_and_mirror} if run.full else {}
+    given, options = flip_labels(y, rate).labels, {"augment": recipe.augment}
     if method == "mixup":
-        mixup, before = Mixup(value), options.get("augment", lambda images: images)
+        mixup, before = Mixup(value), recipe.augment or (lambda images: images)
         options = {"augment": lambda images: mixup.blend(before(images)), "loss": mixup.loss}
     decay = value if method == "SGD, tuned decay" else 5e-4
     result = train(
-        model.to(memory_format=torch.channels_last),
-        (x[:n_rows], given[:n_rows]),
+        recipe.network().to(memory_format=torch.channels_last),
+        (x[known], given[known]),
         sharpness=sharpness_of(method, value),
-        optimizer=partial(torch.optim.SGD, lr=0.1, momentum=0.9, weight_decay=decay),
+        optimizer=partial(torch.optim.SGD, lr=recipe.rate, momentum=0.9, weight_decay=decay),
         scheduler=CosineAnnealingLR,
-        epochs=epochs,
+        epochs=recipe.epochs,
+        batch_size=recipe.batch_size,
+        precision="float16" if x.is_cuda else "float32",
+        device=x.device,
         seed=seed,
         progress=False,
         **options,
     )
+
+    def agreement(inputs: Tensor, labels: Tensor) -> float:
+        return 100 * (result.predict_proba(inputs).argmax(1).cpu() == labels).float().mean().item()
+
     # Tuning sees held-out rows whose labels are as wrong as the training set's, never the test set.
-    inputs, labels = (x[n_rows:], given[n_rows:]) if seed == TUNING_SEED else (x_test, y_test)
-    return 100 * (result.predict_proba(inputs).argmax(1).cpu() == labels).float().mean().item()
+    held_out, wrong = slice(known.stop, known.stop + N_VALIDATION), (given != y)[known]
+    figures = {
+        "score": agreement(*((x[held_out], given[held_out]) if tuning else (x_test, y_test)))
+    }
+    if rate:
+        figures["memorised"] = agreement(x[known][wrong], given[known][wrong])
+    return figures
 
 
-def fit_cola(run: Run, method: str, value: float, seed: int) -> float:
+def fit_cola(run: Run, method: str, value: float, seed: int) -> Record:
     cola = _cola.load(run)
-    spans = torch.arange(len(cola.labels)).split(cola.sizes)
-    known, judged = spans[0], spans[1 if seed == TUNING_SEED else 2]
+    known, (inputs, labels) = map(cola.take, cola.split(tuning=seed == TUNING_SEED))
     rate = value if method == "AdamW" else tuned(run, "cola", "AdamW")
     torch.manual_seed(seed)
-    result = train(
-        cola.build(),
-        ({name: tensor[known] for name, tensor in cola.inputs.items()}, cola.labels[known]),
-        sharpness=sharpness_of(method, value),
-        optimizer=partial(torch.optim.AdamW, lr=rate, fused=True),
-        scheduler=lambda optimizer, steps: LinearLR(optimizer, 1, 0, steps),
-        epochs=3 if run.full else 2,
-        batch_size=32,
-        seed=seed,
-        progress=False,
-    )
-    inputs = {name: tensor[judged] for name, tensor in cola.inputs.items()}
-    predicted = result.predict_proba(inputs).argmax(1).cpu()
-    return 100 * matthews_corrcoef(cola.labels[judged], predicted)
+    with torch.backends.flags(fp32_precision="tf32" if torch.cuda.is_available() else "none"):
+        result = train(
+            cola.build(),
+            known,
+            sharpness=sharpness_of(method, value),
+            optimizer=partial(torch.optim.AdamW, lr=rate, fused=True),
+            scheduler=lambda optimizer, steps: LinearLR(optimizer, 1, 0, steps),
+            epochs=3,
+            batch_size=32,
+            seed=seed,
+            progress=False,
+        )
+    return {"score": 100 * matthews_corrcoef(labels, result.predict_proba(inputs).argmax(1).cpu())}
 
 
 class Knob(NamedTuple):
@@ -144,56 +159,59 @@ class Knob(NamedTuple):
 
     name: str
     grid: tuple[float, ...]
+    step: float  # While the best value is at an end of the grid, the grid grows by this factor.
     full: float  # Its value under --full, which does not tune.
 
 
 class Task(NamedTuple):
     title: str
     figure: str
-    fit: Callable[[Run, str, float, int], float]
+    fit: Callable[[Run, str, float, int], Record]
     methods: dict[str, Knob]
 
 
 def image_task(data: str, title: str, rate: float) -> Task:
-    radius = Knob("rho", (0.05, 0.15, 0.4), 0.1 if rate else 0.05)
+    radius = Knob("rho", (0.2, 0.4, 0.8), 2, 0.1 if rate else 0.05)
     methods = {
-        "SGD": Knob("decay", (5e-4,), 5e-4),
-        "SGD, tuned decay": Knob("decay", (5e-3, 0.015, 0.04), 5e-3),
-        "SAM": radius,
-        "BiSAM": radius,
+        "SGD": Knob("decay", (5e-4,), 1, 5e-4),
+        "SGD, tuned decay": Knob("decay", (5e-3, 0.01, 0.02), 2, 5e-3),
+        **dict.fromkeys(VARIANTS, radius),
     }
     if rate:
         title += f", {rate:.0%} wrong labels"
-        methods["mixup"] = Knob("alpha", (0.3, 1.0, 8.0), 1.0)
+        methods["mixup"] = Knob("alpha", (2, 8, 32), 4, 1.0)
     return Task(title, "accuracy", partial(fit_images, data, rate), methods)
 
 
-TEXT_RADIUS = Knob("rho", (0.01, 0.05, 0.15), 0.05)
+TEXT_RADIUS = Knob("rho", (0.02, 0.05, 0.125), 2.5, 0.05)
+TEXT_RATE = Knob("rate", (2e-5, 4e-5, 8e-5), 2, 2e-5)
 TASKS = {
     "cifar": image_task("cifar", "CIFAR-10", 0),
     "cifar-noisy": image_task("cifar", "CIFAR-10", NOISE_RATE),
     "mnist": image_task("mnist", "MNIST", 0),
     "mnist-noisy": image_task("mnist", "MNIST", NOISE_RATE),
     "cola": Task(
-        "CoLA",
-        "MCC",
-        fit_cola,
-        {"AdamW": Knob("rate", (1e-4, 3e-4, 1e-3), 2e-5), "SAM": TEXT_RADIUS, "BiSAM": TEXT_RADIUS},
+        "CoLA", "MCC", fit_cola, {"AdamW": TEXT_RATE, "SAM": TEXT_RADIUS, "BiSAM": TEXT_RADIUS}
     ),
 }
-CPU_PARTS = ("cifar", "mnist", "mnist-noisy", "cola")
-FULL_PARTS = ("cifar", "cifar-noisy", "cola")
+PARTS, FULL_PARTS = ("mnist", "mnist-noisy", "cifar-noisy", "cola"), ("cifar", "cifar-noisy")
+MOST_EXTENSIONS = 2
 
 
 def measure(run: Run, task: str, method: str, value: float, seed: int) -> Record:
-    def compute() -> Record:
-        data = task.removesuffix("-noisy")
-        _cola.load(run) if data == "cola" else load_images(run, data)  # Loading is not timed.
-        start = time.process_time()
-        score = TASKS[task].fit(run, method, value, seed)
-        return {"score": score, "seconds": time.process_time() - start}
-
+    compute = partial(TASKS[task].fit, run, method, value, seed)
     return run.measure(compute, task=task, method=method, value=value, seed=seed)
+
+
+def best_value(knob: Knob, score: Callable[[float], float]) -> float:
+    grid = list(knob.grid)
+    for _ in range(MOST_EXTENSIONS):
+        best = max(grid, key=score)
+        if best == max(grid):
+            grid.append(float(f"{best * knob.step:g}"))
+        elif best == min(grid):
+            grid.append(float(f"{best / knob.step:g}"))
+    return max(grid, key=score)
 
 
 def tuned(run: Run, task: str, method: str) -> float:
@@ -202,7 +220,7 @@ def tuned(run: Run, task: str, method: str) -> float:
         return knob.full
     if run.smoke or len(knob.grid) == 1:
         return knob.grid[0]
-    return max(knob.grid, key=lambda value: measure(run, task, method, value, TUNING_SEED)["score"])
+    return best_value(knob, lambda value: measure(run, task, method, value, TUNING_SEED)["score"])
 
 
 def plot(results: dict[str, dict[str, list[Record]]], path: Path) -> None:
@@ -220,15 +238,17 @@ def plot(results: dict[str, dict[str, list[Record]]], path: Path) -> None:
 
 def main(run: Run) -> dict[str, dict[str, list[Record]]]:
     results: dict[str, dict[str, list[Record]]] = {}
-    for name in filter(run.wants, FULL_PARTS if run.full else CPU_PARTS):
+    for name in filter(run.wants, FULL_PARTS if run.full else PARTS):
         task, results[name], rows = TASKS[name], {}, []
         for method, knob in task.methods.items():
             value = tuned(run, name, method)
             records = [measure(run, name, method, value, seed) for seed in range(run.seeds)]
             results[name][method] = records
-            cells = [mean_and_spread(r[key] for r in records) for key in ("score", "seconds")]
+            shown = [key for key in ("score", "memorised") if key in records[0]]
+            cells = [mean_and_spread(r[key] for r in records) for key in shown]
             rows.append([method, f"{knob.name} {value:g}", *cells])
-        print_table(task.title, ["method", "setting", task.figure, "CPU seconds"], rows)
+        header = ["method", "setting", task.figure, "wrong labels learnt, %"]
+        print_table(task.title, header[: len(rows[0])], rows)
     if results:
         plot(results, run.out / "bisam.png")
     return results

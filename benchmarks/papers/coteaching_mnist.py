@@ -4,7 +4,6 @@
 """
 
 import sys
-import time
 from functools import partial
 
 import torch
@@ -15,6 +14,7 @@ from benchmarks.images import digits, mnist
 from benchmarks.papers._noisy_labels import co_learn, mentor_net
 from benchmarks.papers.coteaching import KINDS, PAPER, Method, linear_decay, with_and_without_sam
 from steadfit import train
+from steadfit._devices import choose_device
 from steadfit.noise import flip_labels
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
@@ -74,14 +74,16 @@ def _one_run(run: Run, name: str, kind: str, seed: int) -> Record:
     torch.manual_seed(seed)
     features = ((x - x.mean()) / x.std()).flatten(1)
     given = flip_labels(images.y_train, RATE, kind=kind, features=features).labels
-    models, start = [_network(x.shape[-1]) for _ in range(method.n_peers)], time.process_time()
+    device = choose_device("auto")
+    models = [_network(x.shape[-1]).to(device) for _ in range(method.n_peers)]
+    x, x_test = x.to(device), x_test.to(device)
     optimizer, rate = partial(torch.optim.Adam, lr=LEARNING_RATE, fused=True), None
     descent = {"epochs": EPOCHS, "optimizer": optimizer, "scheduler": linear_decay}
-    options = descent | {"device": "cpu", "seed": seed, "progress": False}
+    options = descent | {"seed": seed, "progress": False}
     if name == "co-learning":
-        co_learn(*models, x, given, **descent)
+        co_learn(*models, x, given.to(device), **descent)
     elif name == "MentorNet":
-        mentor_net(*models, x, given, given == images.y_train, **options)
+        mentor_net(*models, x, given.to(device), (given == images.y_train).to(device), **options)
     else:
         rate = train(
             models,
@@ -92,6 +94,5 @@ def _one_run(run: Run, name: str, kind: str, seed: int) -> Record:
             **options,
         ).noise_rate
     with torch.no_grad():
-        right = torch.stack([model(x_test).argmax(1) == images.y_test for model in models])
-    seconds = time.process_time() - start
-    return {"accuracy": 100 * right.float().mean().item(), "rate": rate, "seconds": seconds}
+        right = torch.stack([model(x_test).argmax(1).cpu() == images.y_test for model in models])
+    return {"accuracy": 100 * right.float().mean().item(), "rate": rate, "device": device.type}

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from benchmarks.harness import Record, Run
 from benchmarks.statements import statements
 from benchmarks.tables._answer import Answer, score
-from benchmarks.tables._peers import PEERS
+from benchmarks.tables._peers import AUTOGLUON, PEERS, autogluon
 from benchmarks.tables._problems import (
     LABELLINGS,
     NOISY,
@@ -33,13 +34,18 @@ def main(run: Run) -> list[Record]:
 def run_all(run: Run, *, peers: bool = True) -> list[Record]:
     records = []
     for seed in range(run.seeds):
+        rivals = dict(PEERS) if peers else {}
+        if peers and run.autogluon and not seed:  # It takes a minute a problem, so one seed serves.
+            rivals[AUTOGLUON] = partial(autogluon, run.autogluon)
         for name in table_names(run):
             table = load_table(run, name)
             for labelling in LABELLINGS:
                 print(f"{name}, seed {seed}, {labelling}", file=sys.stderr)
                 problem = make_problem(table, labelling, seed)
                 key = {"table": name, "seed": seed, "labelling": labelling, "threads": run.threads}
-                methods = {p: partial(_run_peer, p, problem, seed, run) for p in PEERS if peers}
+                methods = {
+                    p: partial(_run_peer, peer, problem, seed, run) for p, peer in rivals.items()
+                }
                 methods[OURS] = partial(_run_steadfit, problem, seed, run)
                 if labelling == _checked_labelling(seed):
                     methods[CHECKED] = partial(_run_steadfit, problem, seed, run, CHECKED_ROWS)
@@ -53,8 +59,8 @@ def _checked_labelling(seed: int) -> str:
     return NOISY[seed % len(NOISY)]
 
 
-def _run_peer(method: str, problem: Problem, seed: int, run: Run) -> Record:
-    return score(PEERS[method](problem, seed, run.threads), problem)
+def _run_peer(peer: Callable[..., Answer], problem: Problem, seed: int, run: Run) -> Record:
+    return score(peer(problem, seed, run.threads), problem)
 
 
 def _run_steadfit(problem: Problem, seed: int, run: Run, n_checked: int = 0) -> Record:

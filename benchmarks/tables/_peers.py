@@ -1,6 +1,9 @@
 """What people reach for today. Each takes a problem and a seed, and returns its `Answer`."""
 
+import subprocess
+import tempfile
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +14,9 @@ from sklearn.model_selection import StratifiedKFold
 
 from benchmarks.problem import Problem
 from benchmarks.tables._answer import Answer
+from steadfit import InputError
+
+AUTOGLUON, AUTOGLUON_SECONDS = "AutoGluon", 60
 
 
 def _lightgbm(seed: int, threads: int, **settings: object) -> LGBMClassifier:
@@ -64,6 +70,20 @@ def smote(problem: Problem, seed: int, threads: int) -> Answer:
     x, y = SMOTE(k_neighbors=neighbours, random_state=seed).fit_resample(train, problem.given)
     with warnings.catch_warnings(action="ignore"):  # About feature names that LightGBM made up.
         return Answer(_lightgbm(seed, threads).fit(x, y).predict(test))
+
+
+def autogluon(python: Path, problem: Problem, _seed: int, threads: int) -> Answer:
+    """Its default models, fitted for log loss, and divided by the class frequencies."""
+    with tempfile.TemporaryDirectory() as folder:
+        problem.train.assign(label=problem.given).to_parquet(f"{folder}/train.parquet", index=False)
+        problem.test.to_parquet(f"{folder}/test.parquet", index=False)
+        script = Path(__file__).with_name("_autogluon.py")
+        command = [python, "-I", script, folder, str(AUTOGLUON_SECONDS), str(threads)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise InputError(f"AutoGluon failed under {python}:\n{done.stderr[-2000:]}")
+        probabilities = np.load(f"{folder}/probabilities.npy")
+    return Answer((probabilities / np.bincount(problem.given)).argmax(1))
 
 
 PEERS = {

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from benchmarks.harness import Record, mean_and_spread, print_table
+from benchmarks.tables._peers import AUTOGLUON
 
 OURS, CHECKED = "steadfit", "steadfit, checked"
 _COLUMNS = {
@@ -16,7 +17,7 @@ _COLUMNS = {
 
 def print_summary(records: list[Record]) -> None:
     everything = pd.DataFrame(records).eval("noisy = labelling != 'clean'")
-    results = everything[everything["method"] != CHECKED]
+    results = everything[~everything["method"].isin([CHECKED, AUTOGLUON])]
     by_table = {
         title: results[results["noisy"] == noisy].pivot_table(figure, "table", "method", sort=False)
         for title, (figure, noisy) in _COLUMNS.items()
@@ -31,6 +32,8 @@ def print_summary(records: list[Record]) -> None:
         ),
     )
     _print_spread(results)
+    if (everything["method"] == AUTOGLUON).any():
+        _print_autogluon(everything[everything["seed"] == 0])
     _print_rates(results)
     _print_checked(everything)
 
@@ -50,6 +53,17 @@ def _print_spread(results: pd.DataFrame) -> None:
 
     cells = [mean_and_spread(leads(figure, noisy=noisy)) for figure, noisy in _COLUMNS.values()]
     print_table("The lead, with its standard deviation over the seeds", list(_COLUMNS), [cells])
+
+
+def _print_autogluon(results: pd.DataFrame) -> None:
+    scores = results.pivot_table("balanced", "table", ["noisy", "method"])
+    scores.loc["mean"] = scores.mean()
+    columns = [(noisy, method) for noisy in (False, True) for method in (OURS, AUTOGLUON)]
+    print_table(
+        "Balanced accuracy beside AutoGluon, on the first seed",
+        ["table", *(f"{method}, {'noisy' if noisy else 'clean'}" for noisy, method in columns)],
+        ([table, *map(_cell, row)] for table, row in scores[columns].iterrows()),
+    )
 
 
 def _print_checked(everything: pd.DataFrame) -> None:

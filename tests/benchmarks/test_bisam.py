@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from benchmarks.harness import Run
@@ -5,7 +6,7 @@ from benchmarks.papers import _cola, bisam
 
 
 def test_every_method_learns_the_digits_and_every_task_is_reported(tmp_path, capsys):
-    only = ("cifar", "mnist-noisy", "cola")
+    only = ("cifar-noisy", "mnist-noisy", "cola")
     results = bisam.main(Run(tmp_path, tmp_path, smoke=True, seeds=1, only=only))
     for task in only[:2]:
         scores = [records[0]["score"] for records in results[task].values()]
@@ -16,15 +17,18 @@ def test_every_method_learns_the_digits_and_every_task_is_reported(tmp_path, cap
     assert (tmp_path / "bisam.png").stat().st_size
 
 
-def test_the_shortened_top_layer_equals_the_whole_encoder():
-    encoder, ids = _cola.tiny_encoder(), torch.randint(8, (5, 6))
-    for parameter in encoder.parameters():
-        parameter.data += 0.3 * torch.randn_like(parameter)
-    mask = (torch.arange(6) < torch.tensor([[6], [2], [4], [3], [6]])).long()
-    top = _cola.TopLayer(encoder.transformer.layer[-1]).eval()
-    expected = top.head(encoder(ids, mask).last_hidden_state[:, 0])
-    actual = top(_cola.lower_layers(encoder, ids, mask), mask)
-    torch.testing.assert_close(actual, expected, atol=3e-3, rtol=0)
+def test_tuning_on_cola_never_sees_the_development_rows():
+    cola = _cola.Cola({}, torch.arange(9000), 8500, None)
+    learnt, judged = (cola.take(rows)[1] for rows in cola.split(tuning=True))
+    assert torch.cat([learnt, judged]).equal(torch.arange(8500))
+    assert len(judged) == 1000
+    assert [len(cola.take(rows)[1]) for rows in cola.split(tuning=False)] == [8500, 500]
+
+
+@pytest.mark.parametrize(("peak", "found"), [(2, 2), (8, 8), (0.5, 0.5), (1000, 16)])
+def test_a_grid_grows_while_its_best_value_is_at_an_end(peak, found):
+    knob = bisam.Knob("rho", (1, 2, 4), 2, 1)
+    assert bisam.best_value(knob, lambda value: -abs(value - peak)) == found
 
 
 def test_the_full_recipes_augmentation_moves_pixels_and_invents_none():

@@ -81,7 +81,7 @@ def test_auto_selects_by_a_guess_that_does_no_harm_states_no_rate_and_resumes(tm
     x, y = blobs([400] * 4)
     data, model = (x, flip_labels(y, 0.4, kind="pair").labels), mlp(4, 4, hidden=[32])
     options = {"teaching": Teaching("small_loss"), "noise": "auto", "epochs": 12, "batch_size": 32}
-    with pytest.warns(SteadfitWarning, match="did no harm") as caught:
+    with pytest.warns(SteadfitWarning, match="did not clearly lower") as caught:
         result = train(deepcopy(model), data, checkpoint=tmp_path, **options)
     assert math.isnan(result.noise_rate)
     assert result.transition is None

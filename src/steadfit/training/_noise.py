@@ -35,7 +35,7 @@ Pilot = Callable[[Rows, Rows, Settings], Tensor]
 class Noise(NamedTuple):
     """The share of wrong labels and, if known, T[true, given] and that share for each label.
 
-    Where the rate could not be told it is NaN, and `forget` is at most a guess that did no harm,
+    Where the rate could not be told it is NaN, and `forget` is at most a guess that passed a trial,
     which may be one rate for all labels.
     """
 
@@ -133,8 +133,9 @@ def _estimate(data: Rows, counts: Tensor, settings: Settings, pilot: Pilot) -> N
         if _no_worse(held_out_logits(guess.teaching(settings, counts)), logits, labels):
             noise = guess
             outcome = (
-                f"Dropping about {rate:.0%} of the rows did no harm in a trial, so selection does "
-                "that, though some may only be hard. No score is corrected."
+                f"In a trial, dropping about {rate:.0%} of the rows did not clearly lower the "
+                "agreement with held-out labels, so selection does that, though some of them may "
+                "only be hard. No score is corrected."
             )
     warnings.warn(
         "The classes overlap too much, or the networks learnt too little, to tell wrong labels "

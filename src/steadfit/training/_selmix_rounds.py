@@ -131,10 +131,10 @@ class Rounds:
         pairs = chances.flatten().multinomial(self.steps * size, replacement=True)
         labels, others = pairs // len(gain), pairs % len(gain)
         firsts = self.network.stream(
-            self.data.rows, _draw(self.pools, labels).split(size), self.augment
+            self.data.rows, draw_rows(self.pools, labels).split(size), self.augment
         )
         seconds = self.network.stream(
-            partners, _draw(partner_pools, others).split(size), self.augment
+            partners, draw_rows(partner_pools, others).split(size), self.augment
         )
         for first, second, targets in zip(firsts, seconds, labels.split(size), strict=True):
             mixed = second.lerp(first, first.new_empty(size, 1).uniform_(LEAST_MIX, 1))
@@ -145,7 +145,7 @@ class Rounds:
         self.network.forget()
 
 
-def _draw(pools: Tensor, classes: Tensor) -> Tensor:
+def draw_rows(pools: Tensor, classes: Tensor) -> Tensor:
     """Draw a row for each of `classes`, in proportion to `pools[row, class]`."""
     rows = torch.empty_like(classes)
     for label in classes.unique():
