@@ -106,6 +106,7 @@ class Setting(NamedTuple):
     skewed_validation: bool = False  # Long-tailed too.
     few_validation: bool = False  # A tenth of the rows.
     unlabelled: str = "alike"  # The sizes of their classes: "alike", "balanced" or "reversed".
+    length: int = 1  # Of training, in multiples of the recipe's epochs.
 
 
 class Problem(NamedTuple):

@@ -1,8 +1,8 @@
 """BiSAM against SAM and the base optimiser, on images with clean and wrong labels and on CoLA.
 
 The paper is "Improving SAM Requires Rethinking its Optimization Formulation" (ICML 2024).
-Parts for --only: mnist, mnist-noisy, cifar-noisy, cola; with --full: cifar, cifar-noisy. All but the
-first two need a GPU. MNIST is not in the paper: a network that memorises it is cheap on a CPU.
+Parts for --only: mnist, mnist-noisy, cifar-noisy, cola; with --full: cifar, cifar-noisy. All but
+the first two need a GPU. MNIST is not in the paper: a CPU can memorise it.
 """
 
 from collections.abc import Callable
@@ -126,9 +126,8 @@ def fit_images(data: str, rate: float, run: Run, method: str, value: float, seed
 
     # Tuning sees held-out rows whose labels are as wrong as the training set's, never the test set.
     held_out, wrong = slice(known.stop, known.stop + N_VALIDATION), (given != y)[known]
-    figures = {
-        "score": agreement(*((x[held_out], given[held_out]) if tuning else (x_test, y_test)))
-    }
+    judged = (x[held_out], given[held_out]) if tuning else (x_test, y_test)
+    figures = {"score": agreement(*judged)}
     if rate:
         figures["memorised"] = agreement(x[known][wrong], given[known][wrong])
     return figures

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -31,6 +31,7 @@ from benchmarks.papers._selmix_data import (
     draw,
 )
 from steadfit import objectives
+from steadfit._devices import choose_device
 from steadfit.noise import estimate_noise
 
 SETTINGS = {
@@ -39,6 +40,7 @@ SETTINGS = {
     "semi-few-validation": Setting(semi=True, few_validation=True),
     "semi-balanced": Setting(semi=True, unlabelled="balanced"),
     "semi-reversed": Setting(semi=True, unlabelled="reversed"),
+    "semi-long": Setting(semi=True, length=10),
     "supervised-symmetric": Setting(noise="symmetric"),
     "supervised-pair": Setting(noise="pair"),
     "supervised-symmetric-skewed": Setting(noise="symmetric", skewed_validation=True),
@@ -113,7 +115,7 @@ class Trial:
     ) -> Tensor:
         torch.manual_seed(self.seed)
         network = self.recipe.network() if fresh else deepcopy(self.model)
-        network.to(next(self.model.parameters()).device)
+        network.to(choose_device("auto"))
         batches = _long_tail.Batches(self.problem, self.recipe, network)
         return outputs(method(network, batches, *options), self.problem.judged).argmax(1)
 
@@ -213,7 +215,7 @@ def methods(recipe: Config, setting: Setting) -> dict[str, Callable[[Trial], Ten
         "DASO": lambda t: t.rival(_long_tail.daso, 1.5 if setting.unlabelled == "alike" else 0.3),
         "CoSSL": lambda t: t.rival(_long_tail.cossl, fresh=False),
     }
-    if setting.few_validation or setting.unlabelled != "alike":
+    if setting.few_validation or setting.unlabelled != "alike" or setting.length > 1:
         return {
             "start": Trial.start,
             **({} if setting.few_validation else rivals),  # They use no validation rows.
@@ -296,8 +298,11 @@ def main(run: Run) -> None:
         shared = starts.setdefault(
             SETTINGS[setting]._replace(skewed_validation=False, few_validation=False), {}
         )
+        own = (
+            recipe if run.full else replace(recipe, epochs=recipe.epochs * SETTINGS[setting].length)
+        )
         for seed in range(run.seeds):
-            trial = Trial(draw(source, recipe, SETTINGS[setting], seed), recipe, seed, shared)
+            trial = Trial(draw(source, own, SETTINGS[setting], seed), own, seed, shared)
             for name, method in methods(recipe, SETTINGS[setting]).items():
                 key = {"setting": setting, "method": name, "seed": seed}
                 records.setdefault(name, []).append(
