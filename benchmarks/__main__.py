@@ -10,7 +10,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 GROUPS = ("papers", "speed")  # Packages of benchmarks: run whole, or one as `papers.bisam`.
-SINGLE = ("tables", "own-models", "claims", "ablation", "real-noise", "fine-tuning")
+SINGLE = ("tables", "own-models", "claims", "ablation", "efforts", "real-noise", "fine-tuning")
 
 
 def members(group: str) -> list[str]:

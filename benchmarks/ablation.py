@@ -1,9 +1,11 @@
-"""What each part of the blend adds, on the noisy problems of `tables`.
+"""What each part of the blend adds, on the noisy problems of `tables` and on `real-noise`.
 
 Every learner is trained once. Each variant then fits its own blend and rule to some of them.
+--only takes "tables", "real-noise", or the names of data sets.
 """
 
 import sys
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -14,24 +16,36 @@ from torch.nn.functional import one_hot
 
 from benchmarks.harness import Record, Run, print_table
 from benchmarks.problem import Problem
+from benchmarks.real_noise import _problems as real
 from benchmarks.tables._answer import Answer, score
 from benchmarks.tables._problems import load_table, make_problem, table_names
 from steadfit._data.dataset import make_dataset
 from steadfit._learners import DEFAULT_LEARNERS
 from steadfit._learners.effort import EFFORTS
-from steadfit._learners.fold import Inputs
+from steadfit._learners.fold import Fold, Inputs
 from steadfit._learners.learner import Learner
-from steadfit._learners.networks import fit_co_taught_networks, fit_networks
+from steadfit._learners.networks import Networks, fit_networks
 from steadfit._notes import collecting_notes
 from steadfit._pipeline.stacking import CrossFit
-from steadfit.noise.internal import floored_log_probs
+from steadfit.noise.internal import floored_log_probs, forget_rates
 from steadfit.objectives.internal import bind_goal
+from steadfit.sharpness import Sharpness
+from steadfit.teaching import Teaching
 
 LABELLINGS = ("uniform", "pair")
+
+
+def _co_taught(fold: Fold) -> Networks:
+    """Two peers that forget, of each label, the share that T says is wrong."""
+    forget = forget_rates(fold.correction.transition, fold.correction.prior).clamp(0, 0.95)
+    pair = replace(fold, correction=None, effort=fold.effort._replace(peers=2))
+    return fit_networks(pair, teaching=Teaching("co_teaching", forget=forget.tolist()))
+
+
 _RIVALS = {
-    "SAM": partial(fit_networks, ascent="sam"),
-    "BiSAM": partial(fit_networks, ascent="bisam"),
-    "co-teaching": partial(fit_co_taught_networks, ascent=None),
+    "SAM": partial(fit_networks, sharpness=Sharpness(rho=0.1)),
+    "BiSAM": partial(fit_networks, sharpness=Sharpness(rho=0.1, ascent="log")),
+    "co-teaching": _co_taught,
 }
 _NETWORKS = "corrected-networks"
 _SECOND_ROUND = tuple(each.name for each in DEFAULT_LEARNERS if each.corrected)
@@ -52,9 +66,8 @@ class Variant(NamedTuple):
 DEFAULT = "the default"
 VARIANTS = {
     DEFAULT: Variant(),
-    "without the trees": Variant(("trees", "corrected-trees")),
-    "without the kernel": Variant(("kernel",)),
-    "without the networks": Variant((_NETWORKS,)),
+    **{f"without {each.name}": Variant((each.name,)) for each in DEFAULT_LEARNERS},
+    "without both kinds of trees": Variant(("trees", "corrected-trees")),
     "without the second round": Variant(_SECOND_ROUND),
     "without the noise model": Variant(_SECOND_ROUND, noise_model=False),
     "with the rule tuned on the given labels": Variant(corrected_rule=False),
@@ -67,19 +80,33 @@ VARIANTS = {
 def main(run: Run) -> list[Record]:
     records = []
     for seed in range(run.seeds):
-        for name in table_names(run):
-            for labelling in LABELLINGS[: 1 if run.smoke else None]:
-                print(f"{name}, seed {seed}, {labelling}", file=sys.stderr)
-                problem = make_problem(load_table(run, name), labelling, seed)
-                compute = partial(_compare, problem, seed)
-                records.append(run.measure(compute, table=name, seed=seed, labelling=labelling))
-    _print(records)
+        for key, load in _problems(run, seed):
+            print(*key.values(), f"seed {seed}", file=sys.stderr)
+            records.append(run.measure(partial(_compare, load, seed), **key, seed=seed))
+    for benchmark in dict.fromkeys(each["benchmark"] for each in records):
+        _print(benchmark, [each for each in records if each["benchmark"] == benchmark])
     return records
 
 
+def _problems(run: Run, seed: int) -> Iterator[tuple[Record, Callable[[], Problem]]]:
+    def flipped(name: str, labelling: str) -> Problem:
+        return make_problem(load_table(run, name), labelling, seed)
+
+    every = replace(run, only=())
+    for name in table_names(every):
+        for labelling in LABELLINGS[: 1 if run.smoke else None]:
+            if run.wants("tables") or run.wants(name):
+                key = {"benchmark": "tables", "data": name, "labelling": labelling}
+                yield key, partial(flipped, name, labelling)
+    for name in real.set_names(every):
+        if run.wants("real-noise") or run.wants(name):
+            yield {"benchmark": "real-noise", "data": name}, partial(real.load, run, name)
+
+
 @collecting_notes()
-def _compare(problem: Problem, seed: int) -> Record:
-    dataset = make_dataset(problem.train, problem.given)
+def _compare(load: Callable[[], Problem], seed: int) -> Record:
+    problem = load()
+    dataset = make_dataset(problem.train, problem.given, encoder=problem.encoder)
     folds = CrossFit(dataset, EFFORTS["standard"], seed)
     folds.train(DEFAULT_LEARNERS)
     noise = folds.stack(None).held.noise
@@ -109,23 +136,36 @@ def _compare(problem: Problem, seed: int) -> Record:
         by_fold = floored_log_probs(torch.stack([logits[name] for name in names], 1))
         p = torch.stack([model.combiner.log_true(each).exp() for each in by_fold]).mean(0)
         balanced, worst = (
-            score(Answer(held.tune(goal).predict(p).numpy(), inference.p_wrong.numpy()), problem)
-            for goal in goals
+            score(Answer(dataset.classes[predicted], inference.p_wrong.numpy()), problem)
+            for predicted in (held.tune(goal).predict(p).numpy() for goal in goals)
         )
         return balanced | {"worst": worst["worst"]}
 
-    return {title: measure(variant) for title, variant in VARIANTS.items()}
+    def acts(variant: Variant) -> bool:
+        """A part that this problem does not use can make no difference."""
+        parts = {*variant.without, variant.added} - {None}
+        return not parts or not variant.noise_model or not parts.isdisjoint(folds.logits)
+
+    return {title: measure(variant) for title, variant in VARIANTS.items() if acts(variant)}
 
 
-def _print(records: list[Record]) -> None:
-    runs = {title: pd.DataFrame([each[title] for each in records]) for title in VARIANTS}
-    tables = pd.Series([each["table"] for each in records])
+def _print(benchmark: str, records: list[Record]) -> None:
+    def by_data(title: str) -> pd.DataFrame:
+        """The default's figures, or a variant's change, on each data set where it acts."""
+        own = [each for each in records if title in each]
+        figures = pd.DataFrame([each[title] for each in own])
+        if title != DEFAULT:
+            figures -= pd.DataFrame([each[DEFAULT] for each in own])
+        return figures[[*_FIGURES]].groupby([pd.Series(each["data"] for each in own)]).mean()
 
-    def change(title: str, figure: str) -> str:
-        gains = (runs[title] - runs[DEFAULT])[figure].groupby(tables).mean()
+    def change(gains: pd.Series) -> str:
         return f"{gains.mean():+.2f}" + (f" ± {gains.sem():.2f}" if len(gains) > 1 else "")
 
-    rows = [[DEFAULT, *(f"{runs[DEFAULT][figure].mean():.1f}" for figure in _FIGURES)]]
-    rows += [[title, *(change(title, each) for each in _FIGURES)] for title in list(VARIANTS)[1:]]
-    title = "The change in points, with its standard error over the tables"
-    print_table(title, ["variant", *_FIGURES.values()], rows)
+    default = by_data(DEFAULT)
+    rows = [[DEFAULT, len(default), *(f"{mean:.1f}" for mean in default.mean())]]
+    for title in list(VARIANTS)[1:]:
+        if any(title in each for each in records):
+            gains = by_data(title)
+            rows.append([title, len(gains), *(change(gains[figure]) for figure in _FIGURES)])
+    title = f"{benchmark}: the change in points, with its standard error over the data sets"
+    print_table(title, ["variant", "data sets", *_FIGURES.values()], rows)

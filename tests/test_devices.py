@@ -121,7 +121,7 @@ def fitted_scores(name, device):
     X, y, true = mixed_table(200, 0.2)
     options, tiny = {"effort": "quick"} | FITS[name], {"steps": 2, "width": 4, "folds": 2}
     tiny |= {"network_steps": 10, "network_width": 8, "attack_steps": 1, "encoder_epochs": 2}
-    sizes = EFFORTS["quick"]._replace(**tiny, tree_rate=1, sharp=options["effort"] != "quick")
+    sizes = EFFORTS["quick"]._replace(**tiny, tree_rate=1, exhaustive=options["effort"] != "quick")
     with tempfile.TemporaryDirectory() as folder, patch.dict(EFFORTS, {options["effort"]: sizes}):
         if name == "images":
             X, y, true = (

@@ -32,7 +32,7 @@ def main(run: Run) -> list[Record]:
 
 
 def run_all(run: Run, *, peers: bool = True) -> list[Record]:
-    records = []
+    records, effort = [], "quick" if run.smoke else "standard"
     for seed in range(run.seeds):
         rivals = dict(PEERS) if peers else {}
         if peers and run.autogluon and not seed:  # It takes a minute a problem, so one seed serves.
@@ -46,9 +46,9 @@ def run_all(run: Run, *, peers: bool = True) -> list[Record]:
                 methods = {
                     p: partial(_run_peer, peer, problem, seed, run) for p, peer in rivals.items()
                 }
-                methods[OURS] = partial(_run_steadfit, problem, seed, run)
+                methods[OURS] = partial(run_steadfit, problem, seed, run.threads, effort)
                 if labelling == _checked_labelling(seed):
-                    methods[CHECKED] = partial(_run_steadfit, problem, seed, run, CHECKED_ROWS)
+                    methods[CHECKED] = partial(methods[OURS], CHECKED_ROWS)
                 for method, compute in methods.items():
                     records.append(run.measure(compute, method=method, **key))
     return records
@@ -63,11 +63,12 @@ def _run_peer(peer: Callable[..., Answer], problem: Problem, seed: int, run: Run
     return score(peer(problem, seed, run.threads), problem)
 
 
-def _run_steadfit(problem: Problem, seed: int, run: Run, n_checked: int = 0) -> Record:
+def run_steadfit(
+    problem: Problem, seed: int, threads: int, effort: str, n_checked: int = 0
+) -> Record:
     n_checked = min(n_checked, len(problem.true) // 2)
     checked = np.where(np.arange(len(problem.true)) < n_checked, problem.true, np.nan)
-    effort = "quick" if run.smoke else "standard"
-    model = SteadfitClassifier(effort=effort, n_jobs=run.threads, random_state=seed)
+    model = SteadfitClassifier(effort=effort, n_jobs=threads, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=SteadfitWarning):
         model.fit(problem.train, problem.given, checked=checked)
         probabilities = torch.tensor(model.predict_proba(problem.test))  # Both rules take these.

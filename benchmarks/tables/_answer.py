@@ -16,7 +16,8 @@ class Answer(NamedTuple):
 
 
 def score(answer: Answer, problem: Problem) -> Record:
-    recalls = 100 * recall_score(problem.test_labels, answer.predictions, average=None)
+    truth = problem.test_labels
+    recalls = 100 * recall_score(truth, answer.predictions, labels=np.unique(truth), average=None)
     figures = {"balanced": recalls.mean(), "worst": recalls.min()}
     wrong = problem.given != problem.true
     if answer.suspicion is not None and wrong.any():

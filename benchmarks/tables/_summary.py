@@ -6,7 +6,7 @@ from benchmarks.harness import Record, mean_and_spread, print_table
 from benchmarks.tables._peers import AUTOGLUON
 
 OURS, CHECKED = "steadfit", "steadfit, checked"
-_COLUMNS = {
+COLUMNS = {
     "balanced accuracy, noisy": ("balanced", True),
     "worst-class recall, noisy": ("worst", True),
     "average precision of suspects": ("suspects", True),
@@ -20,7 +20,7 @@ def print_summary(records: list[Record]) -> None:
     results = everything[~everything["method"].isin([CHECKED, AUTOGLUON])]
     by_table = {
         title: results[results["noisy"] == noisy].pivot_table(figure, "table", "method", sort=False)
-        for title, (figure, noisy) in _COLUMNS.items()
+        for title, (figure, noisy) in COLUMNS.items()
     }
     _print_means(results, pd.DataFrame({title: each.mean() for title, each in by_table.items()}))
     print_table(
@@ -51,8 +51,8 @@ def _print_spread(results: pd.DataFrame) -> None:
         means = results[results["noisy"] == noisy].pivot_table(figure, "seed", "method")
         return means[OURS] - means[means.drop(columns=OURS).mean().idxmax()]
 
-    cells = [mean_and_spread(leads(figure, noisy=noisy)) for figure, noisy in _COLUMNS.values()]
-    print_table("The lead, with its standard deviation over the seeds", list(_COLUMNS), [cells])
+    cells = [mean_and_spread(leads(figure, noisy=noisy)) for figure, noisy in COLUMNS.values()]
+    print_table("The lead, with its standard deviation over the seeds", list(COLUMNS), [cells])
 
 
 def _print_autogluon(results: pd.DataFrame) -> None:

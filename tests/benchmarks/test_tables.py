@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import ablation, tables
+from benchmarks import ablation, efforts, tables
 from benchmarks.__main__ import main
 from benchmarks.harness import Run
 from benchmarks.speed import fit, scale
@@ -24,10 +24,24 @@ def test_the_ablation_scores_every_variant_and_they_differ(tmp_path, capsys, mon
     features, labels = blobs([300, 200, 100], gap=2.5)
     table = pd.DataFrame(features).add_prefix("x").assign(label=labels)
     monkeypatch.setattr(ablation, "load_table", lambda *_: table)
-    (record,) = ablation.main(Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1))
-    assert len({record[title]["suspects"] for title in ablation.VARIANTS}) > 2
+    record, real = ablation.main(Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1))
+    acted = [title for title in ablation.VARIANTS if title in record]
+    assert len({record[title]["suspects"] for title in acted}) > 2
+    assert {"without kernel", "with co-taught networks as well"} <= {*acted}
+    assert "without linear" not in acted
+    assert real[ablation.DEFAULT]["balanced"] > 75
     assert record[ablation.DEFAULT]["balanced"] > 75
-    assert capsys.readouterr().out.count("| with") == len(ablation.VARIANTS) - 1
+    assert capsys.readouterr().out.split("real-noise")[0].count("| with") == len(acted) - 1
+
+
+def test_each_effort_is_compared_with_the_standard_one(tmp_path, capsys, monkeypatch):
+    for name in ("standard", "thorough"):
+        monkeypatch.setitem(efforts.EFFORTS, name, efforts.EFFORTS[name]._replace(folds=2, steps=8))
+    records = efforts.main(Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1))
+    clean = {each["effort"]: each["balanced"] for each in records if each["labelling"] == "clean"}
+    assert min(clean.values()) > 85
+    thorough = capsys.readouterr().out.split("| thorough |")[1]
+    assert f"{clean['thorough'] - clean['standard']:+.2f}" in thorough.split("|")[3]
 
 
 def test_fits_are_timed_beside_cleanlab(tmp_path, capsys):

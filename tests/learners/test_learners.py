@@ -10,7 +10,7 @@ from sklearn.linear_model import RidgeCV
 from steadfit._learners import kernel, mixture, neighbours
 from steadfit._learners.correction import Correction
 from steadfit._learners.effort import EFFORTS
-from steadfit._learners.networks import fit_co_taught_networks, fit_networks
+from steadfit._learners.networks import fit_networks
 from steadfit._learners.trees import corrected_objective, fit_trees
 from steadfit._notes import collecting_notes
 from steadfit._pipeline.stacking import CrossFit
@@ -54,7 +54,7 @@ def test_the_penalty_equals_scikit_learns_leave_one_out_choice():
     reference = RidgeCV(alphas=penalties, fit_intercept=False).fit(features, targets)
     assert reference.alpha_ not in (penalties[0], penalties[-1])
     gram = torch.tensor(features @ features.T)
-    assert kernel.best_penalty(gram, torch.tensor(targets)) == reference.alpha_
+    assert kernel.best_penalty(*torch.linalg.eigh(gram), torch.tensor(targets)) == reference.alpha_
 
 
 def test_both_kernel_solvers_equal_scikit_learns_weighted_answer():
@@ -67,6 +67,31 @@ def test_both_kernel_solvers_equal_scikit_learns_weighted_answer():
     assert gram @ kernel.solve_exactly(*problem).numpy() == pytest.approx(reference, abs=1e-3)
     through_all = kernel.solve_through(rows, *problem)
     assert gram @ through_all.numpy() == pytest.approx(reference, abs=0.01)
+
+
+def test_the_degrees_of_freedom_are_the_trace_of_the_hat_matrix():
+    gram = Matern(nu=1.5)(np.random.default_rng(0).normal(size=(40, 3)))
+    hat = KernelRidge(0.5, kernel="precomputed").fit(gram, np.eye(40)).predict(gram)
+    spectrum = torch.tensor(np.linalg.eigvalsh(gram))
+    assert kernel.degrees_of_freedom(spectrum, 0.5) == pytest.approx(hat.trace())
+
+
+@pytest.mark.parametrize("smooth", [True, False])
+def test_only_an_intricate_fit_keeps_every_row_as_a_centre(smooth):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(1500, 8))
+    scores = features[:, 0] + rng.normal(size=1500) if smooth else (features**2).sum(1)
+    fold, _ = first_fold(features, (scores > np.median(scores)).astype(int), True)
+    fold = replace(fold, effort=EFFORTS["quick"])
+    assert len(kernel.fit_kernel(fold).centres) == (280 if smooth else len(fold.rows))
+
+
+def test_a_matrix_that_rounding_has_spoilt_is_solved_with_a_larger_penalty():
+    gram, targets = torch.tensor([[1, 1.05], [1.05, 1]]), torch.ones(2, 1)
+    with collecting_notes() as notes:
+        solution = kernel._solve(gram.clone, targets, 0.01)
+    assert solution[:, 0].tolist() == pytest.approx([1 / 2.16] * 2, rel=1e-4)
+    assert "larger penalty" in next(iter(notes))
 
 
 def test_the_kernel_stretches_the_direction_that_matters():
@@ -112,12 +137,11 @@ def test_plain_trees_absorb_flips_and_corrected_trees_do_not(one_way):
     assert share_of_class_0(corrected, class_0) > share_of_class_0(plain, class_0) + 0.12
 
 
-def test_plain_networks_absorb_flips_and_corrected_or_co_taught_ones_do_not(one_way):
+def test_plain_networks_absorb_flips_and_corrected_ones_do_not(one_way):
     fold, class_0 = one_way
     fold = replace(fold, effort=EFFORTS["thorough"]._replace(width=32))
     assert share_of_class_0(fit_networks(fold), class_0) < 0.85
-    for fit in (fit_networks, fit_co_taught_networks):
-        assert share_of_class_0(fit(knowing_the_noise(fold)), class_0) > 0.92
+    assert share_of_class_0(fit_networks(knowing_the_noise(fold)), class_0) > 0.92
 
 
 @pytest.mark.parametrize(

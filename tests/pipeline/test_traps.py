@@ -92,7 +92,7 @@ def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):
 def test_only_the_matrix_and_the_prior_cross_folds(tiny_effort):
     features, true = blobs([150, 100, 50])
     wide = np.c_[features, np.random.default_rng(0).normal(size=(300, 20))]
-    dataset, effort = dataset_of(wide, flip(true, 0.2)), EFFORTS["quick"]._replace(sharp=True)
+    dataset, effort = dataset_of(wide, flip(true, 0.2)), EFFORTS["quick"]._replace(exhaustive=True)
     honest, spoilt = CrossFit(dataset, effort, 0), CrossFit(dataset, effort, 0)
     held = torch.tensor(honest.fold_of == 0)
     for fold in spoilt.folds:
@@ -103,7 +103,7 @@ def test_only_the_matrix_and_the_prior_cross_folds(tiny_effort):
     noise = honest.stack(stated_transition(0.2, 3)).held.noise
     for folds in (honest, spoilt):
         folds.train(DEFAULT_LEARNERS, noise)
-    assert len(honest.logits) == 8
+    assert len(honest.logits) == 7
     for name, logits in honest.logits.items():
         assert torch.equal(logits[held], spoilt.logits[name][held])
         assert not torch.equal(logits[~held], spoilt.logits[name][~held])

@@ -12,7 +12,7 @@ class Effort(NamedTuple):
         centres: Rows that the kernel learner compares with, where it does not take them all.
         width: Units in each hidden layer of a network among other learners.
         steps: Its updates on a table of ordinary size; 0 for no networks.
-        sharp: Whether those networks take sharpness-aware steps, and some are co-taught.
+        peers: How many such networks each fold averages.
         network_width: As `width`, for the one network of `network` mode, as are all that follow.
         network_steps: As `steps`.
         radii: The radii that BiSAM tries.
@@ -20,7 +20,7 @@ class Effort(NamedTuple):
         encoder_epochs: Passes over the rows when fine-tuning an encoder.
         attack_steps: Steps of PGD in adversarial training.
         held_rows: With fewer held-out rows than this, more parts take their turn at being held out.
-        exhaustive: Whether the usual learners train even among crowded classes.
+        exhaustive: Whether to train even the learners that add little for their time.
     """
 
     folds: int
@@ -28,7 +28,7 @@ class Effort(NamedTuple):
     centres: int
     width: int
     steps: int
-    sharp: bool
+    peers: int
     network_width: int
     network_steps: int
     radii: tuple[float, ...]
@@ -40,9 +40,9 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(3, 0.3, 700, 0, 0, False, 128, 300, (0.2,), (1,), 1, 3, 0),
-    "standard": Effort(5, 0.15, 1700, 128, 200, False, 256, 1000, (0.1, 0.5), (0.5, 2), 3, 5, 2000),
+    "quick": Effort(3, 0.3, 700, 0, 0, 1, 128, 300, (0.2,), (1,), 1, 3, 0),
+    "standard": Effort(5, 0.15, 1700, 128, 200, 1, 256, 1000, (0.1, 0.5), (0.5, 2), 3, 5, 2000),
     "thorough": Effort(
-        10, 0.06, 3000, 192, 600, True, 384, 3000, (0.05, 0.2, 0.8), (0.3, 1, 3), 5, 10, 5000, True
+        10, 0.1, 3000, 128, 400, 4, 384, 3000, (0.05, 0.2, 0.8), (0.3, 1, 3), 5, 10, 5000, True
     ),
 }

@@ -6,7 +6,7 @@ rows, so it is chosen on a few of them, by exact leave-one-out error.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -23,6 +23,9 @@ _EXACT_ROWS_PER_CENTRE = 2.45  # Up to here, n^3 / 3 is less work than 2 n centr
 _PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 _MEAN_SQUARED_DISTANCE = 4.5  # Between two placed rows; it sets the width of the kernel.
 _TRIAL_ROWS, _PILOT_ROWS, _PROBES = 0.4, 0.9, 300  # The first two are shares of `centres`.
+# A fit with fewer degrees of freedom than this share of the trial's rows needs no more centres than
+# those rows. Below it, an exact fit was no better on any of the benchmark's tables.
+_SMOOTH = 0.6
 _MOST_OUTPUTS = 32
 _CENTRES_A_CLASS, _MOST_CENTRES = 4, 4000  # Where the classes are very many.
 _SOFTNESS = 0.05  # Smaller estimates are not told apart as ratios. Stored models rely on it.
@@ -84,7 +87,7 @@ def place(dense: Tensor, metric: Tensor) -> Tensor:
 
 
 def fit_kernel(fold: Fold) -> Kernel | Constant:
-    """Fit exactly, or on many rows through some of them (Nystrom)."""
+    """Fit exactly or, if the rows are many or the fit is smooth, through some of them (Nystrom)."""
     n_centres = max(fold.effort.centres, min(_CENTRES_A_CLASS * fold.n_classes, _MOST_CENTRES))
     dense, labels, weights = fold.sample(n_centres * ROWS_PER_CENTRE)
     if not ((dense - dense[:1]) * fold.column_weights).square().sum() > 1e-10:
@@ -95,7 +98,8 @@ def fit_kernel(fold: Fold) -> Kernel | Constant:
 
     few = slice(round(_TRIAL_ROWS * fold.effort.centres))
     gram = similarity(rows[few], rows[few]).mul_(roots[few]).mul_(roots[few].T)
-    penalty = best_penalty(gram, targets[few] * roots[few])
+    spectrum, basis = torch.linalg.eigh(gram)
+    penalty = best_penalty(spectrum, basis, targets[few] * roots[few])
     if not fold.wide:
         few = slice(round(_PILOT_ROWS * n_centres))
         pilot = solve_exactly(rows[few], targets[few], roots[few], penalty)
@@ -103,6 +107,9 @@ def fit_kernel(fold: Fold) -> Kernel | Constant:
         turn = _along_the_slopes(rows[-_PROBES:], rows[few], pilot, fold.seed)
         metric = widened(dense, metric[:, None] * turn)
         rows = place(dense, metric)
+        # Among all the rows, the same penalty weighs less by their number.
+        if degrees_of_freedom(spectrum, penalty * len(gram) / len(rows)) < _SMOOTH * len(gram):
+            n_centres = len(gram)
 
     if len(rows) <= _EXACT_ROWS_PER_CENTRE * n_centres:
         centres = rows.half()
@@ -113,9 +120,8 @@ def fit_kernel(fold: Fold) -> Kernel | Constant:
     return Kernel(metric.contiguous(), centres, coefficients.T.contiguous(), prior)
 
 
-def best_penalty(gram: Tensor, targets: Tensor) -> float:
-    """The penalty with the least leave-one-out error."""
-    spectrum, basis = torch.linalg.eigh(gram)
+def best_penalty(spectrum: Tensor, basis: Tensor, targets: Tensor) -> float:
+    """The penalty with the least leave-one-out error, from the Gram matrix's eigendecomposition."""
     moments, squares = basis.T @ targets, basis.square()
 
     def error(penalty: float) -> float:
@@ -126,9 +132,15 @@ def best_penalty(gram: Tensor, targets: Tensor) -> float:
     return min(_PENALTIES, key=error)
 
 
+def degrees_of_freedom(spectrum: Tensor, penalty: float) -> float:
+    """The trace of the ridge's hat matrix, from 0 to the number of rows."""
+    spectrum = spectrum.clamp(min=0)
+    return float((spectrum / (spectrum + penalty)).sum())
+
+
 def solve_exactly(rows: Tensor, targets: Tensor, roots: Tensor, penalty: float) -> Tensor:
     """The coefficient of each row; `roots` is a column of the square roots of their weights."""
-    return _solve(similarity(rows, rows), targets, penalty / roots[:, 0].square())
+    return _solve(lambda: similarity(rows, rows), targets, penalty / roots[:, 0].square())
 
 
 def solve_through(
@@ -140,16 +152,20 @@ def solve_through(
     upper = torch.linalg.cholesky(gram, upper=True).float()
     features = similarity(rows, centres).mul_(roots)
     features = torch.linalg.solve_triangular(upper, features, upper=True, left=False)
-    solution = _solve((features.T @ features).double(), features.T @ (targets * roots), penalty)
+    moments = features.T @ (targets * roots)
+    solution = _solve(lambda: (features.T @ features).double(), moments, penalty)
     return torch.linalg.solve_triangular(upper, solution, upper=True)
 
 
-def _solve(gram: Tensor, targets: Tensor, penalty: float | Tensor) -> Tensor:
-    gram.diagonal().add_(penalty)
-    lower, failed = torch.linalg.cholesky_ex(gram.T)
+def _solve(make_gram: Callable[[], Tensor], targets: Tensor, penalty: float | Tensor) -> Tensor:
+    lower, failed = make_gram().T, torch.empty((), dtype=torch.int32)
+    lower.diagonal().add_(penalty)
+    torch.linalg.cholesky_ex(lower, out=(lower, failed))  # In place, which is a quarter quicker.
     if failed:  # Rounding has outweighed the penalty.
         note("The kernel learner needed a larger penalty than it had chosen, to be solvable.")
-        lower = torch.linalg.cholesky(gram.double() + 0.1 * torch.eye(len(gram)))
+        gram = make_gram().double()
+        gram.diagonal().add_(penalty + 0.1)
+        lower = torch.linalg.cholesky(gram)
     halfway = torch.linalg.solve_triangular(lower, targets.to(lower), upper=False)
     return torch.linalg.solve_triangular(lower.T, halfway, upper=True).to(targets)
 

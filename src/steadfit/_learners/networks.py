@@ -9,7 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,16 +21,14 @@ from steadfit._learners.kernel import ROWS_PER_CENTRE
 from steadfit._learners.learner import FittedLearner, Learner
 from steadfit._learners.trees import MOST_CLASSES
 from steadfit.models.internal import StackedLinear
-from steadfit.noise.internal import forget_rates
 
-_RADIUS = 0.1
 _RAMPS_PER_COLUMN = 8
 _RAMPED_COLUMNS = 16
-_MOST_EPOCHS = 25
+_LEAST_STEPS_AN_EPOCH = 8  # On few rows the steps are cut, or the network would memorise them.
 _LEAST_EPOCHS, _ENOUGH_ROWS = 3, 300_000  # Fewer epochs do if they show this many rows.
-_MOST_FORGOTTEN = 0.95
-
-Ascent = Literal["sam", "bisam"] | None
+_RATE = 0.01
+# Up to these sizes, half the width at twice the rate learns as much in a fifth fewer steps.
+_FEW_ROWS, _FEW_CLASSES = 5000, 30
 
 
 class TableNetwork(nn.Module):
@@ -117,60 +115,41 @@ def _can_train(fold: Fold) -> bool:
     return fold.n_columns > 0 and fold.effort.steps > 0 and in_budget and not fold.frugal
 
 
-def _is_sharp(fold: Fold) -> bool:
-    return _can_train(fold) and fold.effort.sharp
-
-
 def _adds_to_the_others(fold: Fold) -> bool:
-    """A plain network helps only where there is too much for the kernel or the trees."""
+    """A plain network adds much only where there is too much for the kernel or the trees."""
     many_rows = len(fold.train) > ROWS_PER_CENTRE * fold.effort.centres
-    return _can_train(fold) and (many_rows or fold.n_classes > MOST_CLASSES or fold.effort.sharp)
+    too_much = many_rows or fold.n_classes > MOST_CLASSES
+    return _can_train(fold) and (too_much or fold.effort.exhaustive)
 
 
-def fit_networks(fold: Fold, ascent: Ascent = None) -> Networks:
-    """Train on the labels as given or, if the fold has a correction, through it."""
-    ascent, correction = "sam" if fold.effort.sharp else ascent, fold.correction
-    networks = _train_peers(fold, 1, ascent, loss=correction and correction.loss)
-    if correction is not None:
-        networks.module.layers[-1].bias.data -= correction.log_weights  # type: ignore[operator]
-    return networks
+def _is_small(fold: Fold) -> bool:
+    return len(fold.train) <= _FEW_ROWS and fold.n_classes <= _FEW_CLASSES and not fold.wide
 
 
-def fit_co_taught_networks(fold: Fold, ascent: Ascent = "bisam") -> Networks:
-    """Train two peers that choose rows for each other.
+def fit_networks(fold: Fold, **options: Any) -> Networks:
+    """Train on the labels as given or, if the fold has a correction, through it.
 
-    Of each given label they forget the share that T says is wrong, which spares rare classes.
+    The time is fixed, as a validation loss is no guide for a network that corrects labels.
+    `options` go to `train`.
     """
-    from steadfit.teaching import Teaching
-
-    assert fold.correction is not None
-    forget = forget_rates(fold.correction.transition, fold.correction.prior)
-    forget, ramp = forget.clamp(0, _MOST_FORGOTTEN), max(1, _epochs(fold) // 5)
-    teaching = Teaching("co_teaching", forget=forget.tolist(), ramp=ramp)
-    return _train_peers(fold, 2, ascent, teaching=teaching)
-
-
-def _train_peers(fold: Fold, n_peers: int, ascent: Ascent, **options: Any) -> Networks:
-    """Train for a fixed time. A validation loss is no guide for a network that corrects labels."""
-    from steadfit.sharpness import Sharpness
     from steadfit.training import train
     from steadfit.training.internal import standalone
 
-    kinds = {"sam": Sharpness(rho=_RADIUS), "bisam": Sharpness(rho=_RADIUS, ascent="log")}
-    rows = fold.sample(len(fold.train) + len(fold.validation))
+    rows, correction = fold.sample(len(fold.train) + len(fold.validation)), fold.correction
+    narrowing = 2 if _is_small(fold) else 1
     module = TableNetwork(
         fold.column_weights,
         _ramps(fold, rows[0]),
-        [fold.effort.width, fold.effort.width, fold.n_classes],
-        n_peers=n_peers,
+        [*[fold.effort.width // narrowing] * 2, fold.n_classes],
+        n_peers=fold.effort.peers,
         generator=torch.Generator().manual_seed(fold.seed),
     )
     with standalone():
         train(
             module,
             rows,
-            sharpness=kinds[ascent] if ascent else None,
-            optimizer=partial(adamw, lr=0.01),
+            loss=correction and correction.loss,
+            optimizer=partial(adamw, lr=_RATE * narrowing),
             scheduler=lambda optimizer, total: LambdaLR(
                 optimizer, partial(_trapezoid, total=total)
             ),
@@ -181,7 +160,10 @@ def _train_peers(fold: Fold, n_peers: int, ascent: Ascent, **options: Any) -> Ne
             progress=False,
             **options,
         )
-    return Networks(module.cpu())
+    module.cpu()
+    if correction is not None:
+        module.layers[-1].bias.data -= correction.log_weights  # type: ignore[operator]
+    return Networks(module)
 
 
 def adamw(parameters: Any, lr: float) -> torch.optim.AdamW:
@@ -194,9 +176,10 @@ def _batch_size(fold: Fold) -> int:
 
 
 def _epochs(fold: Fold) -> int:
-    epochs = fold.effort.steps // math.ceil(len(fold.train) / _batch_size(fold))
+    steps = fold.effort.steps * 4 // 5 if _is_small(fold) else fold.effort.steps
+    epochs = steps // math.ceil(len(fold.train) / _batch_size(fold))
     least = min(_LEAST_EPOCHS, math.ceil(_ENOUGH_ROWS / len(fold.train)))
-    return int(np.clip(epochs, least, _MOST_EPOCHS))
+    return max(least, min(epochs, fold.effort.steps // _LEAST_STEPS_AN_EPOCH))
 
 
 def _trapezoid(step: int, total: int) -> float:
@@ -220,5 +203,4 @@ def _ramps(fold: Fold, dense: Tensor) -> Tensor:
 LEARNERS = (
     Learner("networks", fit_networks, _adds_to_the_others, "Small neural networks", serial=True),
     Learner("corrected-networks", fit_networks, _can_train, corrected=True, serial=True),
-    Learner("co-taught-networks", fit_co_taught_networks, _is_sharp, corrected=True, serial=True),
 )

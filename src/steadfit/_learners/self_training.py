@@ -102,7 +102,8 @@ def _self_train(gram: Tensor, labels: Labels) -> tuple[Tensor, Tensor]:
         return weights @ targets / len(weights)
 
     few = slice(-_TRIAL_ROWS, None)
-    penalty = max(best_penalty(gram[few, few], given[few] - mean(given)), _LEAST_PENALTY)
+    spectrum, basis = torch.linalg.eigh(gram[few, few])
+    penalty = max(best_penalty(spectrum, basis, given[few] - mean(given)), _LEAST_PENALTY)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + (penalty / weights).diag()))
 
     def solve(targets: Tensor) -> Tensor:

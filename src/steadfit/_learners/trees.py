@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_ROUNDS = 30  # Divided by the learning rate, as is the patience.
 _PATIENCE = 1.2
+_QUICK_RATE = 0.3
 _ROWS_A_TREE, _COLUMNS_A_TREE = 100_000, 300  # Each round draws its own.
 MOST_CLASSES = 100  # Each round grows a tree for every class.
 
@@ -126,7 +127,7 @@ def fit_trees(fold: Fold) -> Trees | Constant:
     lightgbm, encoded = import_lightgbm(), fold.train.source.encoded
     is_code = np.repeat([False, True], [encoded.numbers.shape[1], encoded.codes.shape[1]])
     is_code = is_code[kept := _screen(fold, len(is_code))]
-    rate, settings = fold.effort.tree_rate, _settings(fold, len(is_code))
+    rate, settings = _rate(fold), _settings(fold, len(is_code))
     correction = fold.correction
     offset = fold.label_shares.log() if correction is None else correction.prior.log()
     start = offset if correction is None else offset + correction.log_weights
@@ -168,11 +169,17 @@ def fit_trees(fold: Fold) -> Trees | Constant:
     return trees.from_state(trees.state())
 
 
+def _rate(fold: Fold) -> float:
+    """Corrected trees join plain ones in the blend, and add as much with half as many rounds."""
+    rate = fold.effort.tree_rate
+    return rate if fold.correction is None else max(rate, min(2 * rate, _QUICK_RATE))
+
+
 def _settings(fold: Fold, n_columns: int) -> dict[str, Any]:
     return {
         "objective": "multiclass",
         "num_class": fold.n_classes,
-        "learning_rate": fold.effort.tree_rate,
+        "learning_rate": _rate(fold),
         "num_leaves": int(np.clip(np.sqrt(len(fold.train)) / 4, 15, 63)),
         "feature_fraction": float(np.clip(_COLUMNS_A_TREE / n_columns, 0.05, 0.7)),
         "bagging_fraction": min(1.0, _ROWS_A_TREE / len(fold.train)),
