@@ -141,9 +141,9 @@ def _compute(
     spec: EncoderSpec, tuned: "Encoder | None", name: str, cells: list[str], broken: dict[str, str]
 ) -> Iterator[tuple[list[str], np.ndarray]]:
     """Yield batches of cells with their vectors, and enter the others in `broken`."""
-    cells = sorted(cells, key=len)  # Texts of like length need little padding.
+    cells = sorted(cells, key=len)  # Roughly; each task then sorts its own by their tokens.
     remote = on_a_cluster() and tuned is None
-    size = _BATCH[spec.kind] * (_BATCHES_A_TASK if remote else 1)
+    size = _BATCH[spec.kind] * (_BATCHES_A_TASK if remote or spec.kind == "text" else 1)
     tasks = [
         partial(_embed, spec, tuned, cells[start : start + size])
         for start in range(0, len(cells), size)
@@ -165,7 +165,7 @@ def _embed(
     from steadfit._data.encoders import frozen_encoder
 
     encoder, size = tuned or frozen_encoder(spec), _BATCH[spec.kind]
-    batches, broken = [], {}
+    cells, batches, broken = encoder.by_length(cells), [], {}
     for start in range(0, len(cells), size):
         prepared = {}
         for cell in cells[start : start + size]:

@@ -49,6 +49,10 @@ class Encoder(nn.Module, ABC):
     def pool(self, inputs: dict[str, Tensor]) -> Tensor:
         """The model's own vector for each row."""
 
+    def by_length(self, cells: list[str]) -> list[str]:
+        """Order cells so that neighbours need little padding."""
+        return cells
+
     def preprocess(self, cells: Sequence[str]) -> dict[str, Tensor]:
         """Turn texts or image paths into a batch. Missing and broken cells embed as zeros."""
         prepared, present = [], []
@@ -87,6 +91,10 @@ class _TextEncoder(Encoder):
         if "prompt_length" in batch:  # For models that leave the prompt out of their mean.
             batch["prompt_length"] = torch.full([len(prepared)], batch["prompt_length"])
         return {name: value for name, value in batch.items() if isinstance(value, Tensor)}
+
+    def by_length(self, cells: list[str]) -> list[str]:
+        mask = self.collate([*map(self.prepare, cells)]).get("attention_mask")
+        return cells if mask is None else [cells[at] for at in mask.sum(1).argsort(stable=True)]
 
     def pool(self, inputs: dict[str, Tensor]) -> Tensor:
         mask = inputs.get("attention_mask")
