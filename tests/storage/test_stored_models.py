@@ -1,17 +1,22 @@
 """Folders written by each format version open whole. Never regenerate them: add a new version.
 
-Beside each folder is what it predicted for new.csv when it was written.
+Beside each folder is what it predicted when it was written: for NAME.new.csv or NAME.new.npz if
+there is one, and else for new.csv.
 """
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 
-from steadfit import InputError, load
+from steadfit import InputError, SteadfitClassifier, load
+from steadfit._learners.learner import KINDS
 from steadfit._storage import format1
 from steadfit._storage.folder import VERSION, read_folder
 from steadfit._storage.model import load_model
@@ -19,6 +24,29 @@ from steadfit.objectives import Cost, HeadTailRecall, QuadraticKappa, Requiremen
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MODELS = sorted(path.parent for path in FIXTURES.glob("format-*/*/model.json"))
+PACKAGE = SteadfitClassifier.__module__.partition(".")[0]  # Importing it brings in every learner.
+SAVED_KINDS = {kind for kind, each in KINDS.items() if each.__module__.startswith(PACKAGE)}
+SAVED_KINDS.remove("estimator")
+
+
+def new_rows(folder):
+    if (matrix := folder.with_suffix(".new.npz")).exists():
+        return sparse.load_npz(matrix)
+    own = folder.with_suffix(".new.csv")
+    return pd.read_csv(own if own.exists() else folder.parent / "new.csv")
+
+
+def test_every_kind_of_learner_that_can_be_saved_is_in_a_stored_folder(monkeypatch):
+    monkeypatch.setenv("STEADFIT_ENCODERS", str(FIXTURES / "format-1/encoder"))
+    blends = [getattr(load_model(folder).predictor.model, "learners", {}) for folder in MODELS]
+    stored = {each.kind for blend in blends for folds in blend.values() for each in folds}
+    assert stored == SAVED_KINDS
+
+
+def test_a_process_that_only_opens_models_knows_every_kind_of_learner():
+    script = "import steadfit._storage.model, steadfit._learners.learner as l; print(*l.KINDS)"
+    known = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert set(known) >= SAVED_KINDS
 
 
 def test_every_format_version_has_a_stored_folder():
@@ -31,8 +59,8 @@ def test_every_format_version_has_a_stored_folder():
 def test_a_stored_folder_predicts_as_it_did_and_can_be_retuned_and_saved(
     folder, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("STEADFIT_ENCODERS", str(folder.parent / "encoder"))
-    model, new = load(folder), pd.read_csv(folder.parent / "new.csv")
+    monkeypatch.setenv("STEADFIT_ENCODERS", str(FIXTURES / "format-1/encoder"))
+    model, new = load(folder), new_rows(folder)
     expected = pd.read_csv(folder.with_suffix(".csv"))
     assert model.predict(new).tolist() == expected["prediction"].tolist()
     assert model.predict_proba(new) == pytest.approx(
@@ -42,7 +70,7 @@ def test_a_stored_folder_predicts_as_it_did_and_can_be_retuned_and_saved(
         model.export(tmp_path / "model.onnx")
         model.save(tmp_path / "again")
     else:
-        assert len(model.label_issues_) == 150
+        assert len(model.label_issues_) == (802 if folder.name == "crowded" else 150)
         model.retune("accuracy", require=()).save(tmp_path / "again")
     if model._result.predictor.typical is not None:
         assert model.explain(new[:2]).notna().all(axis=None)

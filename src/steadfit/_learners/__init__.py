@@ -4,6 +4,8 @@ from importlib import import_module
 
 from steadfit._learners.learner import Learner
 
+import_module(f"{__name__}.probabilities")  # No default, but a stored model may need its kind.
+
 # Each of these modules has a tuple `LEARNERS`.
 _BUILT_IN = (
     "trees",

@@ -18,7 +18,7 @@ _SUSPECTS_SHOWN = 5
 _PURPOSES = {
     "report.html": "the report, to read or send on",
     "suspects.csv": "rows to check",
-    "consensus.csv": "each row's likeliest class, by its votes and the model",
+    "consensus.csv": "each row's likeliest class; with no checked sample, its confidence is a rank",
 }
 
 
