@@ -23,7 +23,7 @@ _DEGREES = 30  # Of freedom: a standard error rests on the few dozen rows that w
 _Z = float(stdtrit(_DEGREES, (1 + LEVEL) / 2))
 _UNSEEN = 2.7  # As in a score interval: a sample can miss what it should have shown so many times.
 _TELLING_ROWS = 10.0  # With so many sampled rows in a class, they and the guesses count alike.
-_RELABELLINGS = 2000
+_RELABELLINGS = 2000  # Drawn in place of a sum over all triples of classes.
 
 
 class Estimate(NamedTuple):

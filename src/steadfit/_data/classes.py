@@ -9,7 +9,7 @@ from steadfit._data.target import looks_continuous
 from steadfit._errors import InputError, listing, suggest
 from steadfit.objectives.internal import as_number
 
-MOST_CLASSES = 5000
+MOST_CLASSES = 5000  # A matrix over pairs of classes then takes 200 MB.
 
 
 def as_column(values: Any, n_rows: int, name: str) -> pd.Series:

@@ -24,7 +24,7 @@ from steadfit._errors import listing
 
 _KEY = "steadfit"
 _MARKS = {"point": ".", "comma": ",", None: None}
-_SAMPLE = 200
+_SAMPLE = 200  # Cells of a column. Enough to show how it writes numbers and dates.
 _TIME_OR_END = r"(?=[Tt,\s]*?(?:[0-9]{1,2}:[0-9]|\n|$))"
 # Quick looks at a column, one cell to a line, which settle most.
 _DAY_AND_MONTH = re.compile(f"\n *({DAY_AND_MONTH}(?:[0-9]{{2}})?){_TIME_OR_END}")

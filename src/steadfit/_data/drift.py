@@ -15,8 +15,9 @@ _FAR_BELOW, _FAR_ABOVE, _MISSING, _BINS = 0, 11, 12, 13
 _FAR = 3  # Times the width of the whole range, beyond either end of it.
 _TRAINING_CELLS, _NEW_ROWS = 2_000_000, 500  # Each is a sample, spread evenly over the rows.
 _MOST_MOVED = 0.6  # Of the rows, as when a normal column shifts by 1.7 standard deviations.
+# Two shares of the rows, and a count, so that one odd row in a batch raises no alarm.
 _MOST_EMPTIED, _MOST_FAR, _LEAST_FAR_ROWS = 0.3, 0.02, 3
-_UNLIKELY = 1e-6
+_UNLIKELY = 1e-6  # A p-value, so small that thousands of columns seldom raise a false alarm.
 
 
 @dataclass(frozen=True, eq=False)

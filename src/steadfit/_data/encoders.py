@@ -29,7 +29,7 @@ _TELLING_FILES = {
     "image": ("config.json", "preprocessor_config.json"),
 }
 _SHORT_TEXT = 16  # Tokens. Up to here, a pass costs about the same.
-_IMAGE_SIDE = 256
+_IMAGE_SIDE = 256  # A little over the 224 pixels that most encoders crop to.
 
 
 class Encoder(nn.Module, ABC):

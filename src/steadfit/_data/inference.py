@@ -30,8 +30,8 @@ BINARY = "binary data (save pictures as files, and give their paths)"
 CONSTANT = "the same in every row"
 IDENTIFIER = "an ID or row number, by the look of it"
 
-MAX_LEVELS = 254
-_SAMPLE = 1000
+MAX_LEVELS = 254  # With a code for the rare ones and one for a gap, a category fits in a byte.
+_SAMPLE = 1000  # Cells that decide a column's type, so that the time does not grow with rows.
 _MOST = 0.9  # The share of cells that makes a column numbers, dates or images.
 _FEW_ROWS = 20  # With fewer, being all different says nothing.
 

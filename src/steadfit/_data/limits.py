@@ -27,14 +27,14 @@ CELL = Limit(10**6, "characters in a cell", "Shorten it, or look there for an un
 LINE = Limit(16 * 10**6, "characters", "Check that the file is a table with one example to a line.")
 SHEET = Limit(50 * 10**6, "cells", "Delete stray cells, or save it as CSV.")
 WHOLE = Limit(2**30, "bytes", "It is read whole, so save it as CSV, JSON Lines or Parquet.")
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 80_000_000  # 240 MB once decoded, and just under Pillow's own warning.
 check_columns = COLUMNS.check
 
 # Compressed data may always unpack to FREE_BYTES, and beyond that to MAX_RATIO times its own size.
 FREE_BYTES = 64 * 2**20
 MAX_RATIO = 200
 
-CHUNK_ROWS = 20_000
+CHUNK_ROWS = 20_000  # A piece ends at the first of these, which bounds the memory of streaming.
 CHUNK_CELLS = 1_000_000
 CHUNK_CHARACTERS = 32_000_000
 

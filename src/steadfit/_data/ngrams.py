@@ -5,7 +5,7 @@ from scipy import sparse
 
 from steadfit._progress import progress_bar
 
-NGRAM_WIDTH = 2**17
+NGRAM_WIDTH = 2**17  # Half for words, half for characters. Stored models rely on it.
 _BATCH = 2000
 
 

@@ -18,7 +18,7 @@ from steadfit._data.limits import COLUMNS
 from steadfit._errors import InputError
 
 _NAME = "sparse row"
-_OFTEN = 0.25
+_OFTEN = 0.25  # A column filled in this share of the rows costs little more when dense.
 _SMALL_WIDTH, _SMALL_CELLS = 300, 20_000_000  # Up to both, every column becomes a number.
 _CELLS_SHOWN = 8
 

@@ -14,8 +14,8 @@ from steadfit._data.dialect import dialect_of
 from steadfit._data.numbers import parse_numbers
 from steadfit._errors import listing
 
-_ROWS = 2000
-_LEAST_ROWS = 30
+_ROWS = 2000  # A sample, so that looking for leaks costs the same on any table.
+_LEAST_ROWS = 30  # With fewer, a column can match the labels by chance.
 _MOST_COLUMNS = 1000
 _ANNOTATOR = re.compile(r"(?i)annot|rater|worker|labell?er|coder|judge|(?<![a-z])(vote|label)")
 _COMMON = r"-?[\d.]+|[ynft]|yes|no|true|false|low|medium|high|good|bad"

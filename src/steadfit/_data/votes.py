@@ -14,7 +14,7 @@ from steadfit.noise.internal import Votes
 LONG_COLUMNS = ["row", "annotator", "label"]
 GIVEN = "(given label)"
 _KEYS = ["row", "annotator", "worker", "worker_id", "task", "task_id"]  # No annotators' names.
-_DERIVED = 0.99
+_DERIVED = 0.99  # Short of 1, as a few labels may have been corrected since.
 
 
 def as_long(votes: pd.DataFrame) -> pd.DataFrame | None:

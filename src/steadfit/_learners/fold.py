@@ -19,8 +19,8 @@ from steadfit._learners.effort import Effort
 from steadfit._learners.scaling import Scaling
 from steadfit.noise.internal import Labels
 
-_LEAST_ROWS_A_COLUMN = 10
-_MOST_COLUMNS = 300
+_LEAST_ROWS_A_COLUMN = 10  # The usual rule of thumb, below which a full covariance is noise.
+_MOST_COLUMNS = 300  # Just under the width of the smallest common embeddings.
 _LEAST_BUDGET, _BUDGET_A_ROW = 1000, 5  # Columns. Up to the first, any learner is quick.
 
 

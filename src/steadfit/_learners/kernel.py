@@ -20,13 +20,13 @@ from steadfit.noise.internal import soft_log
 
 ROWS_PER_CENTRE = 15  # Beyond this many rows, more add little.
 _EXACT_ROWS_PER_CENTRE = 2.45  # Up to here, n^3 / 3 is less work than 2 n centres^2.
-_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # From almost no noise to ten times the signal.
 _MEAN_SQUARED_DISTANCE = 4.5  # Between two placed rows; it sets the width of the kernel.
 _TRIAL_ROWS, _PILOT_ROWS, _PROBES = 0.4, 0.9, 300  # The first two are shares of `centres`.
 # A fit with fewer degrees of freedom than this share of the trial's rows needs no more centres than
 # those rows. Below it, an exact fit was no better on any of the benchmark's tables.
 _SMOOTH = 0.6
-_MOST_OUTPUTS = 32
+_MOST_OUTPUTS = 32  # Bounds the cost of the slopes, which grows with the classes.
 _CENTRES_A_CLASS, _MOST_CENTRES = 4, 4000  # Where the classes are very many.
 _SOFTNESS = 0.05  # Smaller estimates are not told apart as ratios. Stored models rely on it.
 _CELLS = 2**17  # Of a block of similarities, so that it stays in the processor's cache.

@@ -21,9 +21,9 @@ from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner
 
 _PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)  # Each fit starts from the one before.
-_UNVALIDATED_PENALTY = 0.1
-_RATE = 1.0
-_BATCH = 256
+_UNVALIDATED_PENALTY = 0.1  # For folds too small to spare validation rows.
+_RATE = 1.0  # AdaGrad moves a weight by at most this much, which suits rows of unit length.
+_BATCH = 256  # Enough rows for a sparse product to outweigh Python's cost of a step.
 _LEAST_STEPS = 80  # For each penalty.
 _MOST_NGRAM_WEIGHTS = 4_000_000  # 8 MB in the model folder.
 

@@ -14,8 +14,8 @@ from steadfit._learners.linear import Linear
 _MOST_COLUMNS = 2048  # The covariance has their square.
 _DOUBT = 0.3  # The share of labels that the mixture takes for random.
 _TEMPERATURE = 3.0  # Columns are less independent than a shrunken covariance has it.
-_SHRINKAGE = 0.5
-_EM_STEPS = 5
+_SHRINKAGE = 0.5  # Halfway to a sphere, as wide rows are too few for a full covariance.
+_EM_STEPS = 5  # Few, since EM that runs on finds clusters, which need not be the classes.
 
 
 def _applies(fold: Fold) -> bool:

@@ -12,6 +12,7 @@ from steadfit._learners.fold import Fold, Inputs
 from steadfit._learners.learner import FittedLearner, Learner
 
 _NEIGHBOURS, _LEAST_SHARE = 20, 0.02  # Stored models rely on both.
+# A label's reach fades by the first at each step, to a sixth after the last.
 _PASSED_ON, _SPREADINGS = 0.8, 8
 
 

@@ -22,11 +22,11 @@ from steadfit._learners.learner import FittedLearner, Learner
 from steadfit._learners.trees import MOST_CLASSES
 from steadfit.models.internal import StackedLinear
 
-_RAMPS_PER_COLUMN = 8
+_RAMPS_PER_COLUMN = 8  # With the next, at most 128 more inputs: one hidden layer's worth of work.
 _RAMPED_COLUMNS = 16
 _LEAST_STEPS_AN_EPOCH = 8  # On few rows the steps are cut, or the network would memorise them.
 _LEAST_EPOCHS, _ENOUGH_ROWS = 3, 300_000  # Fewer epochs do if they show this many rows.
-_RATE = 0.01
+_RATE = 0.01  # High for AdamW, as a network has only a few hundred steps.
 # Up to these sizes, half the width at twice the rate learns as much in a fifth fewer steps.
 _FEW_ROWS, _FEW_CLASSES = 5000, 30
 

@@ -15,7 +15,7 @@ from steadfit._notes import note
 from steadfit.objectives.internal import find_class
 
 SCHEME = "probabilities:"
-_ROUNDING = 1e-3
+_ROUNDING = 1e-3  # Probabilities in a file may have been rounded to three decimals.
 
 
 @dataclass(frozen=True, eq=False)

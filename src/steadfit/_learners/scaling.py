@@ -11,8 +11,8 @@ from torch import Tensor
 from steadfit._crowded import row_blocks
 from steadfit._data.encoded import Encoded
 
-_KNOTS = 256
-_SAMPLE = 50_000
+_KNOTS = 256  # Of a column's quantile curve. Finer than the trees' bins.
+_SAMPLE = 50_000  # Rows, which fix a quantile to within half a percent.
 _EMBEDDING_VARIANCE = 32.0  # All embedding dimensions together weigh as much as this many columns.
 
 

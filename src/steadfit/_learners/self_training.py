@@ -32,13 +32,13 @@ from steadfit._learners.linear import ngram_vocabulary, weigh_ngrams
 from steadfit.noise.internal import Labels
 
 _ROWS_PER_CENTRE = 2  # The cost is the cube of the rows. Checked ones are taken first.
-_TRIAL_ROWS, _MOST_CHECKS = 800, 1000
+_TRIAL_ROWS, _MOST_CHECKS = 800, 1000  # Each cost grows as the cube of its rows.
 _LEAST_PENALTY = 0.3  # Consistent mistakes are predictable, so leaving one out asks for too little.
 _PASSES = 6  # Of step 3, after which the posterior no longer moves.
 # Normal priors, as mean and spread, of the weights of log p(given | x) and of the given label.
 _PRIOR_MEANS, _PRIOR_SPREADS = (0.7, 3.0), (0.5, 1.0)
 _FEATURE_SPREAD = 3.0  # Of the term in the features, in logits.
-_COMMON_SHARE, _COLUMNS_AT_ONCE = 1 / 30, 2048
+_COMMON_SHARE, _COLUMNS_AT_ONCE = 1 / 30, 2048  # Common n-grams multiply faster as dense blocks.
 
 
 @dataclass(frozen=True, eq=False)

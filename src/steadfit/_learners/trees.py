@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 _MOST_ROUNDS = 30  # Divided by the learning rate, as is the patience.
-_PATIENCE = 1.2
-_QUICK_RATE = 0.3
+_PATIENCE = 1.2  # Eight rounds at standard effort.
+_QUICK_RATE = 0.3  # That of quick effort, and the highest that any trees get.
 _ROWS_A_TREE, _COLUMNS_A_TREE = 100_000, 300  # Each round draws its own.
 MOST_CLASSES = 100  # Each round grows a tree for every class.
 

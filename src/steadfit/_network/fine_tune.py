@@ -23,11 +23,11 @@ from steadfit._network.standardiser import Standardiser
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
 
-_RATES = {"text": 5e-5, "image": 1e-5}
-_NETWORK_RATE = 3e-4
-_BATCH = 16
-_RADIUS = 0.05
-_MOST_FORGOTTEN = 0.5
+_RATES = {"text": 5e-5, "image": 1e-5}  # The usual ones for fine-tuning transformers.
+_NETWORK_RATE = 3e-4  # The network above the encoder is already trained, so it moves slowly.
+_BATCH = 16  # Small, so that an encoder's activations fit in a laptop's memory.
+_RADIUS = 0.05  # The default of the SAM paper.
+_MOST_FORGOTTEN = 0.5  # Small losses mark right labels only while most labels are right.
 
 
 class _EndToEnd(nn.Module):

@@ -30,6 +30,7 @@ from steadfit.sharpness import Sharpness
 from steadfit.training.internal import standalone
 
 _FOLDS = 5
+# With less doubt, too few rows would be left out to pay for a second run.
 _CO_TEACHING, _LEAST_DOUBT = "fine-tuning with co-teaching and SAM", 0.02
 
 

@@ -26,7 +26,7 @@ from steadfit.geometry import DiagonalLinear, SteepestDescent
 from steadfit.noise.internal import Tally
 from steadfit.objectives.internal import Goal, interval
 
-_DIAGONAL_SCALE = 0.1
+_DIAGONAL_SCALE = 0.1  # A small start is what makes a diagonal network's solution sparse.
 _ERRORS_IN_INTERVAL = 3.29  # The width of a normal 90% interval.
 
 

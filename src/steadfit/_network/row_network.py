@@ -14,7 +14,7 @@ from steadfit._network.standardiser import Standardised
 _CHUNK = 1024
 # Stored models rely on these two.
 STRAIGHT = 3.0  # Standard units, beyond which a number's effect grows only as its logarithm.
-_NGRAM_GAIN = 4.0
+_NGRAM_GAIN = 4.0  # A row's n-grams have unit length in all, so each is faint beside a column.
 
 
 class RowNetwork(nn.Module):

@@ -11,7 +11,7 @@ from torch import Tensor
 from steadfit._data.encoded import Encoded
 from steadfit._learners.scaling import Layout
 
-_MOST_NGRAMS = 2**15
+_MOST_NGRAMS = 2**15  # Each has a row of weights, so this bounds the model's size.
 FARTHEST = 1e12  # In standard units; beyond it, sums could overflow in float32.
 
 

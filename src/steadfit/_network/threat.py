@@ -10,7 +10,7 @@ from steadfit._errors import InputError, listing, suggest
 from steadfit._network.standardiser import Standardiser
 from steadfit.attacks import Threat
 
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # Some eight times the precision of float32.
 
 
 def parse_threat(threat: Any) -> tuple[Threat, list[str] | None]:

@@ -41,7 +41,7 @@ from steadfit._progress import progress_bar
 from steadfit.training import train
 from steadfit.training.internal import standalone
 
-_WIDTH, _BATCH, _RATE = 128, 256, 0.01
+_WIDTH, _BATCH, _RATE = 128, 256, 0.01  # Sized on the tables of the benchmark `speed.ship`.
 _FEW_CLASSES = 15  # With more, the network is twice as wide.
 _RAMPS, _MOST_RAMPS = 16, 320  # For a column, and for all.
 _ROWS_A_STEP = 12  # So many mixtures for each step of training, in each fold.

@@ -19,9 +19,9 @@ from steadfit._pipeline.predictor import Predictor
 from steadfit._pipeline.splice import encode, splice
 
 _ORDERS = 10  # Of the columns; each is also taken backwards.
-_MOST_COLUMNS, _MOST_PHRASES = 64, 40
+_MOST_COLUMNS, _MOST_PHRASES = 64, 40  # Each costs a further prediction for every row.
 _ROWS_AT_ONCE = 100
-_SURE = 1e-9
+_SURE = 1e-9  # Keeps the log-odds of a sure row finite.
 
 
 class Phrase(NamedTuple):

@@ -22,7 +22,7 @@ _MOST_PREDICTIONS, _MOST_CELLS = 4000, 1_000_000  # The cells are predictions ti
 _LEAST_ROWS, _MOST_ROWS = 8, 160
 _MOST_COLUMNS = 300  # Beyond it, swapping each in turn would take longer than the fit.
 _TYPICAL_CLASSES = 10
-_SUSPECT_COLUMNS = 24
+_SUSPECT_COLUMNS = 24  # Each costs a further prediction for every suspect.
 
 
 def with_reasons(predictor: Predictor, frame: pd.DataFrame, survey: OutOfFold) -> Predictor:

@@ -15,7 +15,7 @@ from steadfit._learners.out_of_fold import OutOfFold
 from steadfit._pipeline.stacking import blend_of
 from steadfit._progress import progress_bar
 
-_LEAST_ROWS = 10
+_LEAST_ROWS = 10  # With fewer, a fold has none to spare for validation.
 
 
 def earlier_rows(dataset: Dataset, periods: np.ndarray) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from steadfit.noise.internal import Tally
 from steadfit.objectives import confusion_matrix
 from steadfit.objectives.internal import Goal, rule_figures, with_floor
 
-_TRIES = 5
+_TRIES = 5  # Each tunes the rule again in every fold.
 _SPARE = 1.25  # Aim this many times the interval's lower half above the floor.
 _MOST_ROOM = 0.8  # Of the room above a floor, the share that a margin may take.
 # The highest price of a margin that proves nothing, of one that proves a rule, and of one that

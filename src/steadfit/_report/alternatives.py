@@ -17,7 +17,7 @@ _CLOSED_FORM = ("balanced_accuracy", "accuracy")
 _SEARCHED = ("min_recall", "macro_f1")
 # A search costs folds x rows x classes, and more with many classes. These bound it.
 _MOST_CLASSES_SEARCHED = 120
-_MOST_CELLS_IN_ALL_FOLDS = 50_000
+_MOST_CELLS_IN_ALL_FOLDS = 50_000  # These bound the time of tuning for every other objective.
 _MOST_CELLS, _MOST_ROWS, _LEAST_OF_A_CLASS = 800_000, 30_000, 10
 
 

@@ -28,6 +28,7 @@ from steadfit.cli._terminal import tell
 __all__: list[str] = []  # The commands and their flags are public; their Python is not.
 
 _COMMANDS: list[Callable[..., None]] = [fit, review, predict, evaluate, retune, export, audit, demo]
+# As argparse, and as a shell reports the signals.
 _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 

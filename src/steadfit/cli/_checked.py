@@ -14,7 +14,7 @@ from steadfit._report.suspects import fingerprint_text
 from steadfit.cli._terminal import tell
 
 _COLUMNS = ["row", "id", "fingerprint", *LIST_COLUMNS]
-_MASK = 2**48 - 1
+_MASK = 2**48 - 1  # A spreadsheet keeps 15 digits.
 
 
 def fingerprints(frame: pd.DataFrame) -> np.ndarray:

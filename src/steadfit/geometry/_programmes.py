@@ -17,7 +17,7 @@ from steadfit._errors import InputError, SteadfitWarning
 
 _NEGLIGIBLE = 1e-9  # A margin below this share of the largest input counts as none.
 _GAP = 1e-6  # Refinement stops when the margin is this close to its upper bound, relatively.
-_ROUNDS = 60
+_ROUNDS = 60  # Of cutting planes, at most.
 
 
 @dataclass(frozen=True)

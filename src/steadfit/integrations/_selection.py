@@ -9,7 +9,7 @@ from steadfit._errors import InputError
 from steadfit.teaching import Teaching, small_loss_mask
 from steadfit.teaching.internal import default_ramp
 
-_IGNORED = -100
+_IGNORED = -100  # The label that torch's cross-entropy skips.
 
 
 def checked_teaching(teaching: Teaching | None) -> Teaching | None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from steadfit.noise._inverse import inverse_of
 
-_UNMIXED_SOFTNESS = 0.03
+_UNMIXED_SOFTNESS = 0.03  # Undoing T can give shares below 0. Stored models rely on it.
 
 
 class Relabeller(NamedTuple):

@@ -7,9 +7,9 @@ from torch import Tensor
 from steadfit.noise._labels import Draw, Labels
 
 LEAST_SAMPLE = 20  # Fewer rows than this measure nothing of use.
-_PER_STRATUM = 10
+_PER_STRATUM = 10  # Checks. With fewer, one row would stand for too many.
 _LEAST_UNSUSPECTED, _LEAST_UNSUSPECTED_SHARE = 15, 0.15  # Half suspects and half random give 0.25.
-_UNLIKELY = 1e-3
+_UNLIKELY = 1e-3  # A p-value, so that a truly random sample is seldom refused.
 
 
 def sample_weights(labels: Labels, suspicion: Tensor) -> Tensor | None:

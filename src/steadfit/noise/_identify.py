@@ -18,12 +18,12 @@ from steadfit.noise._likelihood import (
 )
 from steadfit.noise._transition import Source
 
-_CONFIDENT_SHARE = 0.25
-_LEAST_SEPARATION = 0.8
+_CONFIDENT_SHARE = 0.25  # Few enough to be beyond doubt, and enough to count flips in.
+_LEAST_SEPARATION = 0.8  # Below it, overlap could pass for flips. The benchmark `claims` tests it.
 _LEAST_PREDICTED = 10  # Rows, for a class to count as one that is predicted.
 _LEAST_SIGNAL = 15.0  # In log-likelihood, over knowing nothing but the shares of the labels.
 _LEAST_GAIN = 2.0  # In log-likelihood, for flips over none.
-_LIKE_RATES = 0.7
+_LIKE_RATES = 0.7  # An even rate below this share of the free one has missed flips.
 
 
 def choose_transition(evidence: Evidence, plain: Combiner) -> tuple[Tensor, Source]:

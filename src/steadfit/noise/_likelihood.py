@@ -20,7 +20,7 @@ from steadfit.noise._minimise import minimise, normal_cost
 _WEIGHT_SPREAD = 2.0
 _BIAS_SPREAD = 2.0
 _CROWDED_BIAS_SPREAD = 0.3  # Where a class has a few rows, a free bias fits their luck.
-_SHARED_RATE_SPREAD = 10.0
+_SHARED_RATE_SPREAD = 10.0  # Almost flat: the data decide.
 _RATE_SPREAD = 0.5  # A class's rate around the shared one.
 _COLUMN_SPREAD = 2.0  # How much more often one label is the wrong one, whatever the true class.
 _BLOCK_CELLS = 2**17  # Rows times classes, to stay in the processor's cache.

@@ -13,7 +13,7 @@ from steadfit._arrays import Array, as_matrix, moved
 from steadfit._errors import InputError
 from steadfit.noise._inverse import unmix_cells
 
-_NEGLIGIBLE = 0.02
+_NEGLIGIBLE = 0.02  # So few wrong labels do not pay for a second round of learners.
 
 Source = Literal["stated", "checked", "estimated", "uncertain", "none"]
 

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_ROUNDS = 3
+_ROUNDS = 3  # Of estimating each skill from the others'.
 _PRIOR_VOTES = 5.0  # At the skill of all annotators together, for one who has few of its own.
 _PRIOR_CHECKS = 20.0  # With so many checked votes, they and the agreement count alike.
 _UNCOMPARED = 0.36  # The agreement beyond chance to assume where no two votes meet.
-_SKILLS = 0.05, 0.95
+_SKILLS = 0.05, 0.95  # No vote is worthless or certain.
 _DISCOUNT = 0.7  # Annotators err on the same rows, so n votes count for n / n ** _DISCOUNT.
 _LEAST_SHARE = 0.1  # Of a row's votes, for a label to be trained on.
 

@@ -16,9 +16,9 @@ from steadfit.objectives._specs import Objective, Require
 Policy = Literal["selmix", "greedy", "uniform"]
 LEAST_MIX = 0.6  # The labelled row's share of a mix is uniform between this and 1.
 _MEAN_MIX = (LEAST_MIX + 1) / 2
-_DEAD_RECALL = 0.05
-_INVERSE_TEMPERATURE = 10
-_EXPLORATION = 0.1
+_DEAD_RECALL = 0.05  # A class's gain shrinks with its recall, so at 0 it would be given up.
+_INVERSE_TEMPERATURE = 10  # The default of the SelMix paper.
+_EXPLORATION = 0.1  # The share of pairs drawn uniformly, so that no class is forgotten.
 
 
 def selmix_gain(

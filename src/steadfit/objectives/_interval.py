@@ -10,7 +10,7 @@ from steadfit._crowded import compact, from_cells, row_blocks, with_values
 from steadfit.objectives._metrics import present
 
 LEVEL = 0.9
-_DRAWS = 200
+_DRAWS = 200  # Ten of them lie beyond each end.
 _CELLS_DRAWN = 15_000_000  # With hundreds of classes there are fewer draws, down to 40.
 _SPARSE_COST = 10  # A cell of a sparse matrix is about as much work as this many dense ones.
 

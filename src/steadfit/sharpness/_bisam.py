@@ -14,7 +14,7 @@ Phi = Literal["log", "tanh", "mix"]
 IGNORE_INDEX = -100
 
 _SHIFT = math.log(math.e - 1)  # The paper's gamma, which makes the shifted log 0 at 0.
-_MU = {"log": 1.0, "tanh": 10.0}
+_MU = {"log": 1.0, "tanh": 10.0}  # These and the next are the paper's.
 _ALPHA = 0.1
 
 

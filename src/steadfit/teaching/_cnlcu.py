@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 _LOSS_BOUND = 2.0  # L
-_FEWEST_FOR_OUTLIERS = 5
+_FEWEST_FOR_OUTLIERS = 5  # Among fewer losses, an outlier cannot be told from the rest.
 
 
 def soft_bound(history: Tensor, seen: Tensor, trials: Tensor, variance: float) -> Tensor:

@@ -12,8 +12,8 @@ from steadfit.teaching._rules import mean_of_others, small_loss_mask
 from steadfit.teaching._settings import Teaching
 
 _CNLCU = {"cnlcu_soft": (soft_bound, 3), "cnlcu_hard": (hard_bound, 7)}  # With epochs remembered.
-_BONUS_EPOCHS = 80
-_THRESHOLD_DECAY = 0.5
+_BONUS_EPOCHS = 80  # As in CNLCU's code.
+_THRESHOLD_DECAY = 0.5  # As in MentorNet's code.
 # The summed loss is divided by the number of kept rows, but by at least this share of the batch.
 _LEAST_DIVISOR = {"self_paced": 1.0, "decoupling": 0.1}
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from steadfit._errors import InputError, suggest
 
 _SHIFT = 1 / 8  # Of the side: 4 pixels of 32.
-_MASKED_SHARE = 0.3
+_MASKED_SHARE = 0.3  # Enough to make a strong view, with most of the row left to go by.
 
 
 class Augment(NamedTuple):

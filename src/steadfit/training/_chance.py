@@ -12,6 +12,7 @@ from steadfit.training._peers import Peers
 from steadfit.training._settings import Settings
 from steadfit.training._world import World
 
+# Fewer cannot tell a weak model from chance; more only cost time.
 _FEWEST_ROWS, _MOST_ROWS = 200, 2000
 _STANDARD_ERRORS = 2.5  # The best of many epochs is ahead by luck alone.
 _WIDEST = 0.1  # If luck could add more than this, the rows cannot tell a good model from none.

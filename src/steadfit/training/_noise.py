@@ -17,10 +17,10 @@ from steadfit.teaching import Teaching
 from steadfit.training._data import Rows, labels_of
 from steadfit.training._settings import Settings
 
-_FOLDS = 3
-_PILOT_PATIENCE = 3
+_FOLDS = 3  # Each costs a pilot run.
+_PILOT_PATIENCE = 3  # Epochs. A pilot must stop before it memorises the wrong labels.
 _ENOUGH_ROWS = 1000  # Of each label. They give its flip rate to within 2 points.
-_MOST_FORGOTTEN = 0.9
+_MOST_FORGOTTEN = 0.9  # So that every class keeps some rows.
 _PLAIN: dict[str, Any] = dict.fromkeys(  # What the pilots do without.
     [
         *("objective", "require", "noise", "teaching", "threat", "unlabelled", "fixmatch"),

@@ -26,7 +26,7 @@ from steadfit.objectives import confusion_matrix
 from steadfit.objectives.internal import Goal, Verdict, rule_figures, soft_targets, verdicts
 from steadfit.training._data import Rows, labels_of
 
-_SET_ASIDE = 0.25
+_SET_ASIDE = 0.25  # Rows that steer a run would flatter it, so these only judge.
 _FOLDS = 5
 
 

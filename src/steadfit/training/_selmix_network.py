@@ -13,7 +13,7 @@ from steadfit.training._peers import Network
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 _BACKBONE_SHARE = 0.1  # Of the head's learning rate.
-_WEIGHT_DECAY = 5e-4
+_WEIGHT_DECAY = 5e-4  # As in the authors' code.
 
 
 class SplitNetwork:
