@@ -1,13 +1,14 @@
-"""What each part of the blend adds, on the noisy problems of `tables` and on `real-noise`.
+"""What each part of the blend adds, on flipped tables and texts, and on `real-noise`.
 
 Every learner is trained once. Each variant then fits its own blend and rule to some of them.
---only takes "tables", "real-noise", or the names of data sets.
+--only takes "tables", "texts", "n-grams", "real-noise", or the names of data sets.
 """
 
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import pandas as pd
@@ -32,7 +33,8 @@ from steadfit.objectives.internal import bind_goal
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
 
-LABELLINGS = ("uniform", "pair")
+LABELLINGS, TEXTS = ("uniform", "pair"), ("trec", "banking77")
+ENCODERS = {"texts": None, "n-grams": "none"}
 
 
 def _co_taught(fold: Fold) -> Networks:
@@ -92,12 +94,22 @@ def _problems(run: Run, seed: int) -> Iterator[tuple[Record, Callable[[], Proble
     def flipped(name: str, labelling: str) -> Problem:
         return make_problem(load_table(run, name), labelling, seed)
 
+    def flipped_text(name: str, labelling: str, encoder: str | None) -> Problem:
+        path = run.data_file(f"text/{name}.csv.gz", "the source in docs/benchmarks.md")
+        problem = make_problem(pd.read_csv(path)[["text", "label"]], labelling, seed)
+        train, test = problem.train.astype(str), problem.test.astype(str)
+        return problem._replace(train=train, test=test, encoder=encoder)
+
     every = replace(run, only=())
     for name in table_names(every):
         for labelling in LABELLINGS[: 1 if run.smoke else None]:
             if run.wants("tables") or run.wants(name):
                 key = {"benchmark": "tables", "data": name, "labelling": labelling}
                 yield key, partial(flipped, name, labelling)
+    for group, name, labelling in () if run.smoke else product(ENCODERS, TEXTS, LABELLINGS):
+        if run.wants(group) or run.wants(name):
+            key = {"benchmark": group, "data": name, "labelling": labelling}
+            yield key, partial(flipped_text, name, labelling, ENCODERS[group])
     for name in real.set_names(every):
         if run.wants("real-noise") or run.wants(name):
             yield {"benchmark": "real-noise", "data": name}, partial(real.load, run, name)
