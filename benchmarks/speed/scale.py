@@ -35,8 +35,8 @@ class Shape(NamedTuple):
 
 PARTS = {
     "rows": [Shape(100_000, 50, 5), Shape(1_000_000, 50, 5)],
-    "columns": [Shape(5000, 2000, 5)],
-    "classes": [Shape(20_000, 50, 1000)],
+    "columns": [Shape(5000, 200, 5), Shape(5000, 2000, 5)],
+    "classes": [Shape(20_000, 50, 10), Shape(20_000, 50, 100), Shape(20_000, 50, 1000)],
 }
 # Near the limits, through `steadfit fit` with its save and report, under a cap on the memory.
 LIMITS = {
