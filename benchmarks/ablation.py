@@ -24,7 +24,6 @@ from steadfit._data.dataset import make_dataset
 from steadfit._learners import DEFAULT_LEARNERS
 from steadfit._learners.effort import EFFORTS
 from steadfit._learners.fold import Fold, Inputs
-from steadfit._learners.learner import Learner
 from steadfit._learners.networks import Networks, fit_networks
 from steadfit._notes import collecting_notes
 from steadfit._pipeline.stacking import CrossFit
@@ -123,7 +122,8 @@ def _compare(load: Callable[[], Problem], seed: int) -> Record:
     folds.train(DEFAULT_LEARNERS)
     noise = folds.stack(None).held.noise
     if noise.matters:
-        rivals = [Learner(name, fit, corrected=True, serial=True) for name, fit in _RIVALS.items()]
+        (networks,) = (each for each in DEFAULT_LEARNERS if each.name == _NETWORKS)
+        rivals = [networks._replace(name=name, fit=fit) for name, fit in _RIVALS.items()]
         folds.train([*DEFAULT_LEARNERS, *rivals], noise)
     encoded = dataset.features.transform(problem.test)
     inputs = Inputs(problem.test, encoded, folds.scaling.dense(encoded))
