@@ -123,7 +123,7 @@ def _compare(load: Callable[[], Problem], seed: int) -> Record:
     noise = folds.stack(None).held.noise
     if noise.matters:
         (networks,) = (each for each in DEFAULT_LEARNERS if each.name == _NETWORKS)
-        rivals = [networks._replace(name=name, fit=fit) for name, fit in _RIVALS.items()]
+        rivals = [replace(networks, name=name, fit=fit) for name, fit in _RIVALS.items()]
         folds.train([*DEFAULT_LEARNERS, *rivals], noise)
     encoded = dataset.features.transform(problem.test)
     inputs = Inputs(problem.test, encoded, folds.scaling.dense(encoded))
