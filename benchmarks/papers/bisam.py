@@ -223,9 +223,10 @@ def tuned(run: Run, task: str, method: str) -> float:
 
 
 def plot(results: dict[str, dict[str, list[Record]]], path: Path) -> None:
-    figure = Figure(figsize=(8, 5.6), layout="constrained")
+    n_rows = (len(results) + 1) // 2
+    figure = Figure(figsize=(8, 2.8 * n_rows), layout="constrained")
     for position, (task, methods) in enumerate(results.items(), start=1):
-        axes = figure.add_subplot(2, 2, position)
+        axes = figure.add_subplot(n_rows, 2, position)
         for place, records in enumerate(methods.values()):
             scores = [record["score"] for record in records]
             axes.plot([place] * len(scores), scores, "o", color="C0", alpha=0.5)
