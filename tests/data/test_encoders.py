@@ -49,7 +49,7 @@ def local(features, tmp_path):
 def test_text_embeds_as_the_library_does_beside_ngrams_and_numbers(features):
     spec = features.encoders["text"]
     encoded = features.transform(FRAME)
-    reference = frozen_encoder(spec).model.encode(TEXTS)
+    reference = load_encoder(spec).model.encode(TEXTS)
     np.testing.assert_allclose(encoded.embeddings[:4], reference, atol=1e-5)
     assert not encoded.embeddings[4].any()
     assert re.fullmatch("[0-9a-f]{40}", spec.revision)

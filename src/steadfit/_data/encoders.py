@@ -7,12 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.backends import mkl, mkldnn
 
 from steadfit._data.encoder_spec import EncoderSpec, require_extra
 from steadfit._data.images import open_image
@@ -217,9 +218,20 @@ def load_encoder(spec: EncoderSpec, *, seed: int = 0) -> Encoder:
         return build(spec.name, revision=spec.revision)
 
 
+def _through_onednn(layer: nn.Linear, rows: Tensor) -> Tensor:
+    """Torch multiplies float32 with MKL, which is half as fast as oneDNN on AMD processors."""
+    with torch.autocast("cpu", enabled=False):
+        return nn.functional.linear(rows.float().to_mkldnn(), layer.weight, layer.bias).to_dense()
+
+
 @lru_cache(maxsize=2)
 def _shared_encoder(spec: EncoderSpec, device: torch.device) -> Encoder:
-    return load_encoder(spec).requires_grad_(False).to(device)
+    encoder = load_encoder(spec).requires_grad_(False).to(device)
+    if device.type == "cpu" and mkl.is_available() and mkldnn.is_available():
+        for layer in encoder.modules():
+            if type(layer) is nn.Linear and layer.weight.dtype == torch.float32:
+                layer.forward = partial(_through_onednn, layer)  # type: ignore[method-assign]
+    return encoder
 
 
 def frozen_encoder(spec: EncoderSpec) -> Encoder:
