@@ -135,12 +135,21 @@ def test_deferring_takes_its_share_and_helps_more_than_the_least_sure_rows_do(ra
     marked, predictions = rare.defer(new, 0.1), rare.predict(new)
     assert marked.mean() == pytest.approx(0.1, abs=0.025)
     assert rare.defer(new[:9], 0.1).tolist() == marked[:9].tolist()
-    sureness = rare.predict_proba(new).max(1)
-    ours, usual = (
-        balanced_accuracy_score(true, np.where(each, true, predictions))
-        for each in (marked, sureness <= np.quantile(sureness, marked.mean()))
-    )
-    assert ours > usual + 0.015
+
+    def scores(marked, predictions, sureness):
+        least_sure = sureness <= np.quantile(sureness, marked.mean())
+        return [
+            balanced_accuracy_score(true, np.where(each, true, predictions))
+            for each in (marked, least_sure)
+        ]
+
+    ours, usual = scores(marked, predictions, rare.predict_proba(new).max(1))
+    log_ratio = 1.5 * (new[:, 1] - new[:, 0])  # Of the two Gaussians' densities.
+    p = 1 / (1 + 9 * np.exp(-log_ratio))
+    regret = np.minimum(p / 0.1, (1 - p) / 0.9)
+    best, plain = scores(regret > np.quantile(regret, 0.9), log_ratio > 0, np.maximum(p, 1 - p))
+    # The true probabilities gain 0.016. Over training sets, a model's gain varies by 0.002.
+    assert ours - usual == pytest.approx(best - plain, abs=0.004)
     assert dict(curves(rare._result).deferral)[0.1] == pytest.approx(ours, abs=0.025)
     assert (rare.defer(new[:50], 0).sum(), rare.defer(new[:50], 1).sum()) == (0, 50)
     with pytest.raises(InputError, match=r"write 0\.05"):
