@@ -1,8 +1,8 @@
 """BiSAM against SAM and the base optimiser, on images with clean and wrong labels and on CoLA.
 
 The paper is "Improving SAM Requires Rethinking its Optimization Formulation" (ICML 2024).
-Parts for --only: mnist, mnist-noisy, cifar-noisy, cola; with --full: cifar, cifar-noisy. All but
-the first two need a GPU. MNIST is not in the paper: a CPU can memorise it.
+Parts for --only: mnist, mnist-noisy, cifar-noisy, cola; with --full: cifar, cifar-noisy, cola.
+Those of --full need a GPU. MNIST is not in the paper: a CPU can memorise it.
 """
 
 from collections.abc import Callable
@@ -138,18 +138,18 @@ def fit_cola(run: Run, method: str, value: float, seed: int) -> Record:
     known, (inputs, labels) = map(cola.take, cola.split(tuning=seed == TUNING_SEED))
     rate = value if method == "AdamW" else tuned(run, "cola", "AdamW")
     torch.manual_seed(seed)
-    with torch.backends.flags(fp32_precision="tf32" if torch.cuda.is_available() else "none"):
-        result = train(
-            cola.build(),
-            known,
-            sharpness=sharpness_of(method, value),
-            optimizer=partial(torch.optim.AdamW, lr=rate, fused=True),
-            scheduler=lambda optimizer, steps: LinearLR(optimizer, 1, 0, steps),
-            epochs=3,
-            batch_size=32,
-            seed=seed,
-            progress=False,
-        )
+    result = train(
+        cola.build(),
+        known,
+        sharpness=sharpness_of(method, value),
+        optimizer=partial(torch.optim.AdamW, lr=rate, fused=True),
+        scheduler=lambda optimizer, steps: LinearLR(optimizer, 1, 0, steps),
+        epochs=3,
+        batch_size=32,
+        precision="bfloat16",
+        seed=seed,
+        progress=False,
+    )
     return {"score": 100 * matthews_corrcoef(labels, result.predict_proba(inputs).argmax(1).cpu())}
 
 
@@ -193,7 +193,8 @@ TASKS = {
         "CoLA", "MCC", fit_cola, {"AdamW": TEXT_RATE, "SAM": TEXT_RADIUS, "BiSAM": TEXT_RADIUS}
     ),
 }
-PARTS, FULL_PARTS = ("mnist", "mnist-noisy", "cifar-noisy", "cola"), ("cifar", "cifar-noisy")
+PARTS = ("mnist", "mnist-noisy", "cifar-noisy", "cola")
+FULL_PARTS = ("cifar", "cifar-noisy", "cola")
 MOST_EXTENSIONS = 2
 
 

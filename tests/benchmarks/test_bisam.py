@@ -1,5 +1,6 @@
 import pytest
 import torch
+import transformers
 
 from benchmarks.harness import Run
 from benchmarks.papers import _cola, bisam
@@ -18,11 +19,24 @@ def test_every_method_learns_the_digits_and_every_task_is_reported(tmp_path, cap
 
 
 def test_tuning_on_cola_never_sees_the_development_rows():
-    cola = _cola.Cola({}, torch.arange(9000), 8500, None)
+    cola = _cola.Cola(torch.zeros(9000), torch.arange(9000), 8500, None)
     learnt, judged = (cola.take(rows)[1] for rows in cola.split(tuning=True))
     assert torch.cat([learnt, judged]).equal(torch.arange(8500))
     assert len(judged) == 1000
     assert [len(cola.take(rows)[1]) for rows in cola.split(tuning=False)] == [8500, 500]
+
+
+@pytest.mark.parametrize("kind", ["bert", "distilbert"])
+@pytest.mark.parametrize("longest", [12, 40])
+def test_packed_sentences_get_the_logits_of_padded_ones(kind, longest):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=9, initializer_range=0.3, **sizes)
+    model = _cola.PackedClassifier(transformers.AutoModel.from_config(config)).eval()
+    real = torch.arange(longest) < torch.tensor([3, longest, 1, 9, 9, 11, 2, 7, 12])[:, None]
+    tokens = torch.randint(1, 9, real.shape) * real
+    padded = model.encoder(tokens, attention_mask=real).last_hidden_state[:, 0]
+    torch.testing.assert_close(model(tokens), model.head(padded), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("peak", "found"), [(2, 2), (8, 8), (0.5, 0.5), (1000, 16)])
