@@ -4,9 +4,9 @@ Generalisation can be compared only between networks that fit their training ima
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from warnings import catch_warnings
 
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 import steadfit
 from benchmarks import images
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
+from benchmarks.papers._tuning import best_value
 from steadfit.attacks import Threat, evaluate_robustness
 from steadfit.geometry import SteepestDescent
 
@@ -104,6 +105,23 @@ def fit_and_attack(
     return {name: 100 * share for name, share in shares.items()}
 
 
+def tune(
+    trial: Callable[..., Record], rates: list[float], scales: tuple[float, ...]
+) -> tuple[Record, dict[tuple[float, float], Record]]:
+    """Of the runs that fit their images, the best on held-out ones; and all, by rate and scale."""
+    tried = {}
+
+    def merit(record: Record) -> tuple[float, float]:
+        return min(record["train"], FITTED), record["robust"]
+
+    def best_at(rate: float) -> Record:
+        for scale in scales:
+            tried[rate, scale] = trial(scale=scale, rate=rate, seed=TUNING_SEED)
+        return max((tried[rate, scale] for scale in scales), key=merit)
+
+    return best_at(best_value(rates, 3, lambda rate: merit(best_at(rate)))), tried
+
+
 def main(run: Run) -> None:
     recipe = SMOKE if run.smoke else FULL if run.full else SMALL
     data = images.digits() if run.smoke else images.mnist(run)
@@ -119,9 +137,7 @@ def main(run: Run) -> None:
         for colour, (optimizer, (_, base)) in enumerate(OPTIMIZERS.items()):
             trial = partial(measure, optimizer=optimizer, radius=radius)
             rates = [float(f"{base * factor:g}") for factor in recipe.rate_factors]
-            grid = product(recipe.scales, rates)
-            tried = [trial(scale=scale, rate=rate, seed=TUNING_SEED) for scale, rate in grid]
-            best = max(tried, key=lambda each: (min(each["train"], FITTED), each["robust"]))
+            best, tried = tune(trial, rates, recipe.scales)
             tuned = {name: best[name] for name in ("rate", "scale")}
             tests = [trial(**tuned, seed=seed) for seed in range(recipe.draws * run.seeds)]
             cells = (
@@ -129,8 +145,9 @@ def main(run: Run) -> None:
             )
             rows.append([radius, optimizer, *tuned.values(), *cells])
             robust.append([each["robust"] for each in tests])
+            rates = sorted({rate for rate, _ in tried})
             for scale in recipe.scales:
-                scores = [each["robust"] for each in tried if each["scale"] == scale]
+                scores = [tried[rate, scale]["robust"] for rate in rates]
                 style = f"C{colour}o" + ("-" if scale == 1 else "--")
                 axes.semilogx(rates, scores, style, label=f"{optimizer}, start {scale}")
         lead = [sign - plain for plain, sign in zip(*robust, strict=True)]

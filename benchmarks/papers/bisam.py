@@ -7,6 +7,7 @@ Those of --full need a GPU. MNIST is not in the paper: a CPU can memorise it.
 
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,9 +22,10 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
 from benchmarks.images import Images, cifar10, digits, mnist
 from benchmarks.papers import _cola
+from benchmarks.papers._tuning import best_value
 from steadfit import train
 from steadfit._devices import choose_device
-from steadfit.models import mlp, resnet18, small_cnn, wide_resnet
+from steadfit.models import mlp, small_cnn, wide_resnet
 from steadfit.noise import flip_labels
 from steadfit.sharpness import Sharpness
 
@@ -35,8 +37,6 @@ class Recipe(NamedTuple):
     network: Callable[[], nn.Module]
     epochs: int
     n_rows: int | None = None
-    batch_size: int = 128
-    rate: float = 0.1
     augment: Callable[[Tensor], Tensor] | None = None
 
 
@@ -66,9 +66,18 @@ def crop_and_mirror(images: Tensor) -> Tensor:
     return torch.where(mirrored, crops.flip(-1), crops)
 
 
+def strided_cnn() -> nn.Module:
+    """Cheap enough for all of CIFAR-10 on a CPU, with enough weights to memorise it."""
+    layers: list[nn.Module] = []
+    for n_in, n_out in pairwise([3, 32, 64, 128, 256]):
+        convolution = nn.Conv2d(n_in, n_out, 4 if n_in == 3 else 3, stride=2, padding=1, bias=False)
+        layers += [convolution, nn.BatchNorm2d(n_out), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(256 * 2 * 2, 10))
+
+
 RECIPES = {
     "mnist": Recipe(partial(mlp, 196, 10, hidden=(256,), dropout=0), 50, n_rows=1536),
-    "cifar": Recipe(partial(resnet18, 10, width=32), 25, batch_size=512, rate=0.2),
+    "cifar": Recipe(strided_cnn, 20),
 }
 SMOKE = {
     "mnist": Recipe(partial(mlp, 64, 10, hidden=(256,), dropout=0), 25, n_rows=256),
@@ -110,11 +119,11 @@ def fit_images(data: str, rate: float, run: Run, method: str, value: float, seed
         recipe.network().to(memory_format=torch.channels_last),
         (x[known], given[known]),
         sharpness=sharpness_of(method, value),
-        optimizer=partial(torch.optim.SGD, lr=recipe.rate, momentum=0.9, weight_decay=decay),
+        optimizer=partial(torch.optim.SGD, lr=0.1, momentum=0.9, weight_decay=decay),
         scheduler=CosineAnnealingLR,
         epochs=recipe.epochs,
-        batch_size=recipe.batch_size,
-        precision="float16" if x.is_cuda else "float32",
+        batch_size=128,
+        precision="bfloat16" if data == "cifar" and not run.smoke else "float32",
         device=x.device,
         seed=seed,
         progress=False,
@@ -158,7 +167,7 @@ class Knob(NamedTuple):
 
     name: str
     grid: tuple[float, ...]
-    step: float  # While the best value is at an end of the grid, the grid grows by this factor.
+    step: float  # The factor by which the grid grows.
     full: float  # Its value under --full, which does not tune.
 
 
@@ -195,23 +204,11 @@ TASKS = {
 }
 PARTS = ("mnist", "mnist-noisy", "cifar-noisy", "cola")
 FULL_PARTS = ("cifar", "cifar-noisy", "cola")
-MOST_EXTENSIONS = 2
 
 
 def measure(run: Run, task: str, method: str, value: float, seed: int) -> Record:
     compute = partial(TASKS[task].fit, run, method, value, seed)
     return run.measure(compute, task=task, method=method, value=value, seed=seed)
-
-
-def best_value(knob: Knob, score: Callable[[float], float]) -> float:
-    grid = list(knob.grid)
-    for _ in range(MOST_EXTENSIONS):
-        best = max(grid, key=score)
-        if best == max(grid):
-            grid.append(float(f"{best * knob.step:g}"))
-        elif best == min(grid):
-            grid.append(float(f"{best / knob.step:g}"))
-    return max(grid, key=score)
 
 
 def tuned(run: Run, task: str, method: str) -> float:
@@ -220,7 +217,8 @@ def tuned(run: Run, task: str, method: str) -> float:
         return knob.full
     if run.smoke or len(knob.grid) == 1:
         return knob.grid[0]
-    return best_value(knob, lambda value: measure(run, task, method, value, TUNING_SEED)["score"])
+    trial = partial(measure, run, task, method, seed=TUNING_SEED)
+    return best_value(knob.grid, knob.step, lambda value: trial(value)["score"])
 
 
 def plot(results: dict[str, dict[str, list[Record]]], path: Path) -> None:

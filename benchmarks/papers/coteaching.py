@@ -19,6 +19,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
 from benchmarks.images import digits, mnist
+from benchmarks.papers._tuning import best_value
 from steadfit import train
 from steadfit.models import StackedMLP
 from steadfit.noise import flip_labels
@@ -166,14 +167,18 @@ def final(record: Record, figure: str = "accuracy") -> float:
 
 
 def tune(run: Run, method: Method) -> dict[str, float]:
-    """Try three learning rates; with SAM, keep the best of those and try three radii."""
+    """Tune the learning rate; with SAM, keep that rate and tune the radius."""
     if run.smoke or run.full:
         return {"lr": 0.1 if run.full else 0.01, "rho": 0.05 * method.sam}
     method = replace(method, n_peers=min(method.n_peers, 2), exchange="ring", told_the_rate=True)
-    grid = [{"lr": lr, "rho": 0.0} for lr in LEARNING_RATES]
-    if method.sam:
-        grid = [tune(run, replace(method, sam=False)) | {"rho": rho} for rho in RADII]
-    return max(grid, key=lambda tuned: final(measure(run, method, MAIN, TUNING_SEED, **tuned)))
+
+    def score(lr: float, rho: float = 0.0) -> float:
+        return final(measure(run, method, MAIN, TUNING_SEED, lr=lr, rho=rho))
+
+    if not method.sam:
+        return {"lr": best_value(LEARNING_RATES, 3, score), "rho": 0.0}
+    lr = tune(run, replace(method, sam=False))["lr"]
+    return {"lr": lr, "rho": best_value(RADII, 2, partial(score, lr))}
 
 
 def seeds(run: Run, method: Method, noise: tuple[str, float] = MAIN) -> list[Record]:

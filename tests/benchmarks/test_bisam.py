@@ -4,6 +4,7 @@ import transformers
 
 from benchmarks.harness import Run
 from benchmarks.papers import _cola, bisam
+from benchmarks.papers._tuning import best_value
 
 
 def test_every_method_learns_the_digits_and_every_task_is_reported(tmp_path, capsys):
@@ -41,8 +42,7 @@ def test_packed_sentences_get_the_logits_of_padded_ones(kind, longest):
 
 @pytest.mark.parametrize(("peak", "found"), [(2, 2), (8, 8), (0.5, 0.5), (1000, 16)])
 def test_a_grid_grows_while_its_best_value_is_at_an_end(peak, found):
-    knob = bisam.Knob("rho", (1, 2, 4), 2, 1)
-    assert bisam.best_value(knob, lambda value: -abs(value - peak)) == found
+    assert best_value((1, 2, 4), 2, lambda value: -abs(value - peak)) == found
 
 
 def test_the_full_recipes_augmentation_moves_pixels_and_invents_none():
