@@ -34,6 +34,21 @@ def test_the_ablation_scores_every_variant_and_they_differ(tmp_path, capsys, mon
     assert capsys.readouterr().out.split("real-noise")[0].count("| with") == len(acted) - 1
 
 
+def test_the_ablation_of_n_grams_reads_texts_and_tries_no_networks(tmp_path, monkeypatch):
+    monkeypatch.setattr(ablation, "table_names", lambda _: [])
+    monkeypatch.setattr(ablation.real, "set_names", lambda _: [])
+    monkeypatch.setattr(ablation, "TEXTS", ["words"])
+    monkeypatch.setattr(ablation, "LABELLINGS", ["uniform"])
+    topics = ["rain", "goal", "vote"] * 200
+    texts = [f"some news about {topic} in story {n}" for n, topic in enumerate(topics)]
+    (tmp_path / "text").mkdir()
+    pd.DataFrame({"text": texts, "label": topics}).to_csv(tmp_path / "text/words.csv.gz")
+    (record,) = ablation.main(Run(tmp_path, tmp_path, seeds=1, only=("n-grams",)))
+    assert record[ablation.DEFAULT]["balanced"] > 90
+    assert "without linear" in record
+    assert "with SAM in the networks" not in record
+
+
 def test_each_effort_is_compared_with_the_standard_one(tmp_path, capsys, monkeypatch):
     for name in ("standard", "thorough"):
         monkeypatch.setitem(efforts.EFFORTS, name, efforts.EFFORTS[name]._replace(folds=2, steps=8))

@@ -12,7 +12,7 @@ from steadfit._data.features import Features
 from steadfit._data.inference import infer_columns
 from steadfit._errors import InputError, suggest
 
-_PERIODS = 5  # As many as the folds of a standard fit, so that it costs no more.
+_PERIODS = 5  # As many as the folds of a standard fit.
 
 
 def split_off_time(frame: pd.DataFrame, time: Any) -> tuple[pd.DataFrame, pd.Series | None]:
