@@ -191,7 +191,7 @@ def image_task(data: str, title: str, rate: float) -> Task:
     return Task(title, "accuracy", partial(fit_images, data, rate), methods)
 
 
-TEXT_RADIUS = Knob("rho", (0.02, 0.05, 0.125), 2.5, 0.05)
+TEXT_RADIUS = Knob("rho", (0.008, 0.02, 0.05), 2.5, 0.02)
 TEXT_RATE = Knob("rate", (2e-5, 4e-5, 8e-5), 2, 2e-5)
 TASKS = {
     "cifar": image_task("cifar", "CIFAR-10", 0),
