@@ -100,6 +100,12 @@ def load_images(run: Run, data: str) -> Images:
     return Images(prepare(x_train[rows]), y_train[rows], prepare(x_test), y_test)
 
 
+def quickest_precision() -> str:
+    """A processor without bfloat16 emulates it, tens of times slower than float32."""
+    on_cpu = choose_device("auto").type == "cpu"
+    return "float32" if on_cpu and not torch.cpu._is_avx512_bf16_supported() else "bfloat16"
+
+
 def sharpness_of(method: str, rho: float) -> Sharpness | None:
     return Sharpness(rho=rho, **VARIANTS[method]) if method in VARIANTS else None
 
@@ -123,7 +129,7 @@ def fit_images(data: str, rate: float, run: Run, method: str, value: float, seed
         scheduler=CosineAnnealingLR,
         epochs=recipe.epochs,
         batch_size=128,
-        precision="bfloat16" if data == "cifar" and not run.smoke else "float32",
+        precision=quickest_precision() if data == "cifar" and not run.smoke else "float32",
         device=x.device,
         seed=seed,
         progress=False,
@@ -155,7 +161,7 @@ def fit_cola(run: Run, method: str, value: float, seed: int) -> Record:
         scheduler=lambda optimizer, steps: LinearLR(optimizer, 1, 0, steps),
         epochs=3,
         batch_size=32,
-        precision="bfloat16",
+        precision=quickest_precision(),
         seed=seed,
         progress=False,
     )
