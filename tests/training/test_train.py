@@ -91,6 +91,17 @@ def test_auto_selects_by_a_guess_that_does_no_harm_states_no_rate_and_resumes(tm
     assert train(model, data, checkpoint=tmp_path, **options).history == result.history
 
 
+def test_the_guess_is_the_flip_rate_where_each_row_decides_which_wrong_label_it_gets():
+    true, step = torch.arange(4000) % 4, torch.randint(1, 4, (4000,))
+    own, other = F.one_hot(true).float(), F.one_hot((true + step) % 4).float()
+    data = torch.cat([own, other], 1), (0.6 * own + 0.4 * other).multinomial(1)[:, 0]
+    options = {"teaching": Teaching("small_loss", ramp=6), "noise": "auto", "epochs": 8}
+    with pytest.warns(SteadfitWarning, match="did not clearly lower"):
+        result = train(nn.Linear(8, 4), data, **options)
+    assert result.history[-1]["kept"] == pytest.approx(0.6, abs=0.04)
+    assert (result.predict_proba(data[0]).argmax(1) == true).all()
+
+
 def test_a_trial_that_gives_up_a_rare_label_does_harm_though_more_rows_agree():
     labels = torch.tensor([0] * 950 + [1] * 50)
     cautious, careless = F.one_hot(labels), F.one_hot(0 * labels, 2)

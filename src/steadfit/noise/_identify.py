@@ -59,13 +59,13 @@ def fit_without_overlap(evidence: Evidence, plain: Combiner) -> Combiner | None:
 
     Where the classes do overlap, this finds too many flips.
     """
-    free = fit_free_flips(evidence, _confident_counts(evidence, plain))
+    free = fit_free_flips(evidence, confident_counts(evidence, plain))
     sizes = evidence.labels.bincount(evidence.weights, len(plain.transition))
     chance = evidence.weights @ safe_log(sizes / evidence.weights.sum())[evidence.labels]
     return None if log_likelihood(evidence, free) - chance < _LEAST_SIGNAL else free
 
 
-def _confident_counts(evidence: Evidence, plain: Combiner) -> Tensor:
+def confident_counts(evidence: Evidence, plain: Combiner) -> Tensor:
     """Count the labels of the surest rows of each predicted class, scaled up to all its rows.
 
     A flexible learner absorbs flips that go one way as a shift in probability, which the

@@ -10,7 +10,7 @@ from steadfit._crowded import identity, row_blocks, zeros
 from steadfit.noise._combiner import Combiner, with_unmixed
 from steadfit.noise._draws import sample_weights
 from steadfit.noise._evidence import Evidence, Logits, gather_evidence, log_probs_of
-from steadfit.noise._identify import choose_transition, fit_without_overlap
+from steadfit.noise._identify import choose_transition, confident_counts, fit_without_overlap
 from steadfit.noise._labels import Labels
 from steadfit.noise._likelihood import (
     fit_combiner,
@@ -65,6 +65,15 @@ class NoiseModel:
         if (free := fit_without_overlap(sample, self._plain)) is None:
             return None
         return free.transition, sample.mean(sample.log_true(free).exp())
+
+    def rate_among_the_surest(self) -> float:
+        """The share of the surest rows whose label is not the predicted class.
+
+        A likelihood with one T reads flips as overlap if the row decides which wrong label it gets.
+        This count does not.
+        """
+        counts = confident_counts(self._of_given.take(self._sample), self._plain)
+        return float((counts.sum() - counts.trace()) / counts.sum().clamp(min=1e-12))
 
     def fit(self, transition: Tensor) -> Combiner:
         """Weigh each learner as it is, and with T undone."""

@@ -126,9 +126,9 @@ def _estimate(data: Rows, counts: Tensor, settings: Settings, pilot: Pilot) -> N
     model = NoiseModel(logits[None], Labels.of(labels, len(counts), None, seen.weights))
     if settings.lacks_forget_rate and (most := model.flips_without_overlap()) is not None:
         forget = forget_rates(*most)
-        rate = _overall(forget, counts)
         # A guess is too rough to tell the labels' rates apart, unless a rare class needs its own.
         shared = _none_is_rare(counts) or _none_is_rare(most[1])
+        rate = model.rate_among_the_surest() if shared else _overall(forget, counts)
         guess = Noise(math.nan, None, torch.tensor(rate) if shared else forget)
         if _no_worse(held_out_logits(guess.teaching(settings, counts)), logits, labels):
             noise = guess
