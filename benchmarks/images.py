@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 from sklearn.datasets import load_digits
-from torch import Tensor
+from torch import Tensor, nn
 
 from benchmarks.harness import Run
 
@@ -31,6 +31,13 @@ def mnist(run: Run) -> Images:
     with np.load(run.data_file("images/mnist.npz", "MNIST (LeCun, Cortes and Burges)")) as file:
         x_train, y_train, x_test, y_test = (torch.from_numpy(file[key]) for key in Images._fields)
     return Images(x_train[:, None], y_train.long(), x_test[:, None], y_test.long())
+
+
+class FlattenPixels(nn.Module):
+    """Flattens in the order that channels-last images are stored in, which needs no copy."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.permute(0, 2, 3, 1).flatten(1)
 
 
 def cifar10(run: Run, n_train: int = 50_000, n_test: int = 10_000, labels: str = "") -> Images:

@@ -7,7 +7,6 @@ Those of --full need a GPU. MNIST is not in the paper: a CPU can memorise it.
 
 from collections.abc import Callable
 from functools import cache, partial
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR
 
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
-from benchmarks.images import Images, cifar10, digits, mnist
+from benchmarks.images import FlattenPixels, Images, cifar10, digits, mnist
 from benchmarks.papers import _cola
 from benchmarks.papers._tuning import best_value
 from steadfit import train
@@ -68,11 +67,13 @@ def crop_and_mirror(images: Tensor) -> Tensor:
 
 def strided_cnn() -> nn.Module:
     """Cheap enough for all of CIFAR-10 on a CPU, with enough weights to memorise it."""
-    layers: list[nn.Module] = []
-    for n_in, n_out in pairwise([3, 32, 64, 128, 256]):
-        convolution = nn.Conv2d(n_in, n_out, 4 if n_in == 3 else 3, stride=2, padding=1, bias=False)
-        layers += [convolution, nn.BatchNorm2d(n_out), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(256 * 2 * 2, 10))
+    return nn.Sequential(
+        *(nn.Conv2d(3, 64, 6, stride=4, padding=1, bias=False), nn.BatchNorm2d(64), nn.ReLU(True)),
+        *(nn.Conv2d(64, 128, 3, 2, padding=1, bias=False), nn.BatchNorm2d(128), nn.ReLU(True)),
+        FlattenPixels(),
+        *(nn.Linear(128 * 4 * 4, 256, bias=False), nn.BatchNorm1d(256), nn.ReLU(True)),
+        nn.Linear(256, 10),
+    )
 
 
 RECIPES = {

@@ -7,10 +7,10 @@ import sys
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
-from benchmarks.images import digits, mnist
+from benchmarks.images import FlattenPixels, digits, mnist
 from benchmarks.papers._noisy_labels import co_learn, mentor_net
 from benchmarks.papers.coteaching import KINDS, PAPER, Method, linear_decay, with_and_without_sam
 from steadfit import train
@@ -53,17 +53,10 @@ def main(run: Run) -> list[Record]:
     return records
 
 
-class _FlattenPixels(nn.Module):
-    """Flattens in the order that channels-last images are stored in, which needs no copy."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        return images.permute(0, 2, 3, 1).flatten(1)
-
-
 def _network(side: int) -> nn.Module:
     return nn.Sequential(
         *(nn.Conv2d(1, 16, 5, stride=2, padding=2), nn.ReLU()),
-        *(nn.Conv2d(16, 32, 5, stride=2, padding=2), nn.ReLU(), _FlattenPixels()),
+        *(nn.Conv2d(16, 32, 5, stride=2, padding=2), nn.ReLU(), FlattenPixels()),
         *(nn.Linear(32 * (side // 4) ** 2, 128), nn.ReLU(), nn.Linear(128, 10)),
     ).to(memory_format=torch.channels_last)
 
