@@ -9,7 +9,7 @@ import torch
 from steadfit import SteadfitClassifier
 from steadfit._pipeline.update import Checking
 from steadfit._report.outlook import outlook
-from steadfit._report.suspects import draw_rows, next_round, to_check
+from steadfit._report.suspects import draw_rows, next_round, rows_to_check, to_check
 from steadfit._report.words import noise_sentences
 from steadfit.noise.internal import Draw
 from tests.tables import blobs
@@ -53,6 +53,22 @@ def test_checks_uncover_a_mistake_that_the_model_had_learnt(confused):
     found = int(wrong[to_check(result, 50).index].sum())
     assert outlook(result).wrong == pytest.approx(found, rel=1 / 3)
     assert "stop checking" not in " ".join(noise_sentences(result))
+
+
+def test_the_forecast_of_wrong_labels_holds_round_after_round():
+    X, true = blobs([500, 500, 500], gap=1.5)
+    wrong = np.random.default_rng(0).random(len(true)) < 0.15
+    result = SteadfitClassifier(effort="quick").fit(X, (true + wrong) % 3)._result
+    checking, true, forecasts, found = Checking(result), torch.tensor(true), [], []
+    for number in range(1, 14):
+        chosen, sample = rows_to_check(result, 50)
+        if number > 1:
+            forecasts.append(outlook(result).wrong)
+            found.append(wrong[chosen].sum() + wrong[sample].sum())
+        labels = answered(result.rows.labels, chosen, true, Draw.SUSPECT, number)
+        result, _ = checking.update(answered(labels, sample, true, Draw.SAMPLE, number))
+    assert sum(forecasts) == pytest.approx(sum(found), rel=0.2)
+    assert np.mean(np.abs(np.subtract(forecasts, found)) <= 6) >= 0.8  # Two standard errors.
 
 
 def test_intervals_hold_when_every_answer_is_a_round_of_its_own(confused):
