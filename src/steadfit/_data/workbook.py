@@ -65,7 +65,8 @@ def _sheet_names(book: CalamineWorkbook, wanted: str | None) -> list[str]:
 
 
 def _dense(book: CalamineWorkbook, name: str) -> Sheet:
-    return dict(enumerate(book.get_sheet_by_name(name).to_python(skip_empty_area=False), 1))
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    return dict(enumerate(sheet.to_python(skip_empty_area=False), 1))
 
 
 def _scattered(stream: IO[bytes], name: str) -> Sheet:
