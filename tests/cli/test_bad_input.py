@@ -183,6 +183,16 @@ def test_a_list_with_one_check_is_not_overwritten(cli, desk, command, write):
     assert "someone has filled in" in result.err
 
 
+def test_a_workbook_that_cannot_be_read_is_not_overwritten(cli, desk):
+    listed = pd.read_csv("model/suspects.csv").assign(checked="NA")
+    listed.to_excel(path := Path("list.xlsx"), index=False)
+    path.write_bytes(path.read_bytes()[:-100])
+    before = snapshot(desk)
+    result = cli("predict", "model", "test.csv", "--out", "list.xlsx")
+    assert (result.code, snapshot(desk)) == (2, before)
+    assert "may hold checks" in result.err
+
+
 def test_a_list_with_no_check_and_earlier_predictions_are_overwritten(cli, desk):
     shutil.copy("model/suspects.csv", "model/out.csv")
     for _ in range(2):

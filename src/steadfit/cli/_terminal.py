@@ -117,4 +117,9 @@ def _holds_checks(path: Path) -> bool:
             for name, cells in frame.items()
         )
     except InputError:  # A list that is too damaged to read may still be worth mending.
+        if path.suffix.lower() == ".xlsx" and not named:  # It is packed, so no name would show.
+            raise InputError(
+                f"{path} cannot be read and may hold checks, so it is left as it is. "
+                "Name another file, or move that file away."
+            ) from None
         return named and len(head.strip().splitlines()) > 1
