@@ -183,12 +183,18 @@ def test_a_list_with_one_check_is_not_overwritten(cli, desk, command, write):
     assert "someone has filled in" in result.err
 
 
-def test_a_workbook_that_cannot_be_read_is_not_overwritten(cli, desk):
+@pytest.mark.parametrize("name", ["list.xlsx", "list.xlsm", "list.csv"])
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda whole: whole[:-100], lambda whole: b"\xd0\xcf\x11\xe0" + bytes(len(whole))],
+    ids=["cut short", "an unreadable compound file"],
+)
+def test_a_workbook_that_cannot_be_read_is_not_overwritten(cli, desk, name, spoil):
     listed = pd.read_csv("model/suspects.csv").assign(checked="NA")
-    listed.to_excel(path := Path("list.xlsx"), index=False)
-    path.write_bytes(path.read_bytes()[:-100])
+    listed.to_excel(whole := Path("whole.xlsx"), index=False)
+    Path(name).write_bytes(spoil(whole.read_bytes()))
     before = snapshot(desk)
-    result = cli("predict", "model", "test.csv", "--out", "list.xlsx")
+    result = cli("predict", "model", "test.csv", "--out", name)
     assert (result.code, snapshot(desk)) == (2, before)
     assert "may hold checks" in result.err
 

@@ -38,6 +38,11 @@ def starts_with(path: Path, *marks: bytes) -> bool:
         return file.read(8).startswith(marks)
 
 
+def may_be_workbook(path: Path) -> bool:
+    """Tell the containers that spreadsheets save: a zip archive, or old Excel's compound file."""
+    return starts_with(path, b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
 def unpack(source: Path, stack: ExitStack) -> Path:
     """The source itself, or if it is piped or packed a plain copy that lasts as long as `stack`."""
     with refusing(f"Cannot read {source}", "Check the path, and that the file is complete."):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from steadfit._data import limits
-from steadfit._data.bytes import guess_encoding, read_lines, starts_with, unpack
+from steadfit._data.bytes import guess_encoding, may_be_workbook, read_lines, starts_with, unpack
 from steadfit._data.cells import as_text, columns_called
 from steadfit._data.delimited import split_cells
 from steadfit._data.dialect import Dialect
@@ -89,7 +89,7 @@ def _pieces(
         frames = _read_folder(path, notes)
     elif starts_with(path, b"PAR1\x15"):
         frames = read_parquet(path)
-    elif starts_with(path, b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+    elif may_be_workbook(path):
         frames = read_workbook(path, dialect.options, [*verbatim, *expected], notes)
     else:
         frames = _read_text(source, path, dialect, [*verbatim, *expected], notes)

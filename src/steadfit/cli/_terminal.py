@@ -93,20 +93,26 @@ def _protect(path: Path) -> None:
     real = path.resolve()
     if any(is_model_file(each.name.lower()) and holds_model(each.parent) for each in (path, real)):
         raise InputError(f"Writing {path} would overwrite a file of the model. Name another file.")
-    if path.is_file() and _holds_checks(real):
+    holds_checks = path.is_file() and _holds_checks(real)
+    remedy = "so it is left as it is. Name another file, or move that file away."
+    if holds_checks is None:
+        raise InputError(f"{path} cannot be read and may hold checks, {remedy}")
+    if holds_checks:
         raise InputError(
-            f"{path} has a 'checked' column that someone has filled in, so it is left as it is. "
-            "Name another file, or move that file away. fit uses it with --checked."
+            f"{path} has a 'checked' column that someone has filled in, {remedy} "
+            "fit uses it with --checked."
         )
 
 
-def _holds_checks(path: Path) -> bool:
+def _holds_checks(path: Path) -> bool | None:
+    """None means that it cannot be told."""
     with path.open("rb") as file:
         head = file.read(2**20)
     named = b"checked" in head.replace(b"\0", b"").lower()
     if not named and b"\0" not in head:  # Plain text, which would show the name.
         return False
 
+    from steadfit._data.bytes import may_be_workbook
     from steadfit._data.cells import as_text, essence
     from steadfit._data.table import stream_table
 
@@ -117,9 +123,6 @@ def _holds_checks(path: Path) -> bool:
             for name, cells in frame.items()
         )
     except InputError:  # A list that is too damaged to read may still be worth mending.
-        if path.suffix.lower() == ".xlsx" and not named:  # It is packed, so no name would show.
-            raise InputError(
-                f"{path} cannot be read and may hold checks, so it is left as it is. "
-                "Name another file, or move that file away."
-            ) from None
+        if may_be_workbook(path):  # It is packed or locked, so no name need show.
+            return None
         return named and len(head.strip().splitlines()) > 1
