@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +15,7 @@ from steadfit._data.encoded import Encoded
 from steadfit._errors import InputError
 from steadfit._learners.correction import Correction
 from steadfit._learners.fold import Fold, Inputs, Subset
+from steadfit._learners.leaf_masks import LeafMasks, leaf_masks
 from steadfit._learners.learner import Constant, FittedLearner, Learner
 from steadfit._notes import note
 from steadfit.noise.internal import forward_corrected_loss
@@ -26,6 +28,9 @@ _PATIENCE = 1.2  # Eight rounds at standard effort.
 _QUICK_RATE = 0.3  # That of quick effort, and the highest that any trees get.
 _ROWS_A_TREE, _COLUMNS_A_TREE = 100_000, 300  # Each round draws its own.
 MOST_CLASSES = 100  # Each round grows a tree for every class.
+# Leaf masks take as long to build as LightGBM takes for the first number of rows. They are then
+# about five times quicker from the second on, but use a single thread.
+_ROWS_TO_BUILD_MASKS, _ROWS_TO_USE_MASKS, _THREADS_FOR_MASKS = 3000, 200, 2
 
 
 def import_lightgbm() -> ModuleType:
@@ -60,9 +65,16 @@ class Trees(FittedLearner, kind="trees"):
     offset: Tensor
 
     def logits(self, inputs: Inputs) -> Tensor:
-        matrix = self._matrix(inputs.encoded)
-        scores = self.booster.predict(matrix, raw_score=True, num_threads=tree_threads())
+        matrix, threads = self._matrix(inputs.encoded), tree_threads()
+        least = _ROWS_TO_USE_MASKS if "_masks" in vars(self) else _ROWS_TO_BUILD_MASKS
+        if len(matrix) >= least and threads <= _THREADS_FOR_MASKS and self._masks is not None:
+            return torch.from_numpy(self._masks.scores(matrix)) + self.offset
+        scores = self.booster.predict(matrix, raw_score=True, num_threads=threads)
         return torch.as_tensor(scores) + self.offset
+
+    @cached_property
+    def _masks(self) -> LeafMasks | None:
+        return leaf_masks(self.booster)
 
     def _matrix(self, rows: Encoded) -> np.ndarray:
         return tree_matrix(rows)
