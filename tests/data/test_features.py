@@ -195,6 +195,15 @@ def test_a_frame_of_floats_is_not_copied(dtype):
     assert np.shares_memory(fit_features(frame).transform(frame).numbers, array)
 
 
+@pytest.mark.parametrize("dtypes", [("i8", "i8"), ("u1", "i2"), ("i8", "f4"), ("Int64", "u8")])
+def test_whole_numbers_of_any_type_become_float64(dtypes):
+    cells = np.random.default_rng(0).integers(200, size=(50, 2))
+    frame = pd.DataFrame(cells, columns=["a", "b"]).astype(dict(zip("ab", dtypes, strict=True)))
+    features = fit_features(frame)
+    for rows in (frame, frame[["b", "a"]].assign(other="x")):
+        np.testing.assert_array_equal(features.transform(rows).numbers, cells * 1.0, strict=True)
+
+
 def test_ngrams_have_unit_rows_and_bring_like_texts_together():
     encoded = encode(SENTENCES, later=["late parcel", "Parcels, LATE", "green tea", None])
     assert encoded.ngrams.dtype == np.float32

@@ -22,13 +22,13 @@ def table(rng, n_rows):
     return x
 
 
-def booster_of(x, rng, n_classes=3, rounds=6, **settings):
+def booster_of(x, rng, n_classes=3, **settings):
     signs = [x[:, 0] > 0.3, x[:, 1] > 0, x[:, 2] < 0, np.isnan(x[:, 3]), x[:, 4] == 2]
     y = sum(signs) + (x[:, 5] % 5 == 1) + (rng.random(len(x)) < 0.2)
     settings = {"min_data_in_leaf": 3, "min_data_per_group": 5, "verbose": -1, **settings}
     settings |= {"objective": "multiclass", "num_class": n_classes, "num_threads": 1}
     rows = lightgbm.Dataset(x, y % n_classes, categorical_feature=[4, 5])
-    return lightgbm.train(settings, rows, rounds)
+    return lightgbm.train(settings, rows, 12)
 
 
 def hard_rows(booster, rng):
@@ -51,15 +51,14 @@ def test_the_scores_are_lightgbms(n_leaves):
     masks, x = leaf_masks(booster), hard_rows(booster, rng)
     assert masks.values.shape[2] == n_leaves
     for rows in (x, x.clip(-1e38, 1e38).astype(np.float32), np.asfortranarray(x), x[:1]):
-        assert masks.scores(rows) == pytest.approx(booster.predict(rows, raw_score=True), abs=1e-12)
+        assert np.array_equal(masks.scores(rows), booster.predict(rows, raw_score=True))
 
 
 def test_a_class_without_rows_has_trees_without_splits():
     rng = np.random.default_rng(0)
     booster = booster_of(x := table(rng, 500), rng, n_classes=12)
     assert {1} < {tree["num_leaves"] for tree in booster.dump_model()["tree_info"]}
-    expected = booster.predict(x, raw_score=True)
-    assert leaf_masks(booster).scores(x) == pytest.approx(expected, abs=1e-12)
+    assert np.array_equal(leaf_masks(booster).scores(x), booster.predict(x, raw_score=True))
 
 
 @pytest.mark.parametrize(

@@ -172,10 +172,12 @@ class Features:
     def _numbers(self, frame: pd.DataFrame, dialect: Dialect, problems: Problems) -> np.ndarray:
         columns = [column for column in self.types if column.number_names]
         dtypes = set(frame.dtypes)
-        if self.types == self._of("number") and dtypes in _PLAIN_DTYPES:
-            view = frame.to_numpy()
-            if not np.isinf(view).any():
-                return view
+        typed = all(isinstance(each, np.dtype) and each.kind in "iuf" for each in dtypes)
+        if typed and self.types == self._of("number"):
+            plain = dtypes in _PLAIN_DTYPES
+            whole = frame.to_numpy() if plain else np.asfortranarray(frame.to_numpy(np.float64))
+            if not np.isinf(whole).any():
+                return whole
         numbers = np.empty((len(frame), len(self.number_names)), order="F")
         start, quick = 0, quick_numbers(columns, frame, dialect)
         for column in columns:
@@ -200,6 +202,9 @@ def select_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     present = frame.columns.tolist()
     if present == names:
         return frame
+    places = {name: place for place, name in enumerate(present)}
+    if len(places) == len(present) and places.keys() >= set(names):
+        return frame.take([places[name] for name in names], axis=1)  # Renaming is slow for one row.
     found = columns_called(names, present)
     if missing := [name for name, matches in found.items() if len(matches) != 1]:
         hint = suggest(missing[0], (name for name in present if name not in found))

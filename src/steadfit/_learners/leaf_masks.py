@@ -24,13 +24,13 @@ _CATEGORICAL, _GAPS_GO_LEFT, _MET_GAPS = 1, 2, 8
 
 
 class LeafMasks(NamedTuple):
-    """A booster, with the trees of each class side by side.
+    """A booster's trees, by round and then by class.
 
     Attributes:
         edges: For each column in use, the upper ends of the bins within which no split cuts.
         masks: For each such column, the leaves that each bin rules out, and then those that a
             missing value does, shape `(bins + 1, trees)`.
-        values: Of the leaves, shape `(classes, rounds, leaves)`.
+        values: Of the leaves, shape `(rounds, classes, leaves)`.
     """
 
     edges: dict[int, np.ndarray]
@@ -38,10 +38,10 @@ class LeafMasks(NamedTuple):
     values: np.ndarray
 
     def scores(self, matrix: np.ndarray) -> np.ndarray:
-        """What `Booster.predict(matrix, raw_score=True)` gives. Categories are whole numbers."""
-        n_classes, n_rounds, n_leaves = self.values.shape
+        """`Booster.predict(matrix, raw_score=True)`, to the bit. Categories are whole numbers."""
+        n_rounds, n_classes, n_leaves = self.values.shape
         bins = {column: _bins(matrix[:, column], edges) for column, edges in self.edges.items()}
-        before = np.arange(0, self.values.size, n_leaves) - 1
+        before = np.arange(0, self.values.size, n_leaves, np.int32) - 1
         scores, size = np.empty((len(matrix), n_classes)), max(1, _CELLS // len(before))
         for rows in (slice(start, start + size) for start in range(0, len(matrix), size)):
             masks = (each.take(bins[column][rows], 0) for column, each in self.masks.items())
@@ -50,7 +50,8 @@ class LeafMasks(NamedTuple):
                 ruled_out |= mask
             # Adding 1 flips the bits up to the first that is clear.
             leaves = before + np.bitwise_count(ruled_out ^ (ruled_out + 1))
-            scores[rows] = self.values.take(leaves).reshape(-1, n_classes, n_rounds).sum(2)
+            # Along the first axis NumPy adds in order, as LightGBM does.
+            scores[rows] = self.values.take(leaves.T).reshape(n_rounds, n_classes, -1).sum(0).T
         return scores
 
 
@@ -66,8 +67,6 @@ def leaf_masks(booster: "Booster") -> LeafMasks | None:
     """Give None if they would be too large, or no quicker."""
     # Writing the text takes a sixth of the time of `dump_model`.
     texts = booster.model_to_string().partition("\nend of trees")[0].split("\nTree=")[1:]
-    n_classes = booster.num_model_per_iteration()
-    texts = [text for own in range(n_classes) for text in texts[own::n_classes]]
     splits: dict[int, list[_Split]] = defaultdict(list)
     leaves = [_read_tree(tree, text, splits) for tree, text in enumerate(texts)]
     n_leaves = max(map(len, leaves))
@@ -79,7 +78,7 @@ def leaf_masks(booster: "Booster") -> LeafMasks | None:
         return None
     masks = {column: _masks(splits[column], edges[column], len(texts), dtype) for column in splits}
     values = np.array([own + [0.0] * (n_leaves - len(own)) for own in leaves])
-    return LeafMasks(edges, masks, values.reshape(n_classes, -1, n_leaves))
+    return LeafMasks(edges, masks, values.reshape(-1, booster.num_model_per_iteration(), n_leaves))
 
 
 def _read_tree(tree: int, text: str, splits: dict[int, list[_Split]]) -> list[float]:
