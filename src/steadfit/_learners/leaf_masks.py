@@ -41,7 +41,7 @@ class LeafMasks(NamedTuple):
         """`Booster.predict(matrix, raw_score=True)`, to the bit. Categories are whole numbers."""
         n_rounds, n_classes, n_leaves = self.values.shape
         bins = {column: _bins(matrix[:, column], edges) for column, edges in self.edges.items()}
-        before = np.arange(0, self.values.size, n_leaves, np.int32) - 1
+        before = np.arange(0, self.values.size, n_leaves, dtype=np.int32) - 1
         scores, size = np.empty((len(matrix), n_classes)), max(1, _CELLS // len(before))
         for rows in (slice(start, start + size) for start in range(0, len(matrix), size)):
             masks = (each.take(bins[column][rows], 0) for column, each in self.masks.items())
