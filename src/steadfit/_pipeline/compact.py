@@ -1,8 +1,8 @@
 """One small network, taught by a blend on rows that are mixed from its training rows.
 
-Each fold's learners label mixtures of that fold's own rows. The final network learns from those of
-all folds. Beside it, one network for each fold learns from that fold's alone, so that the decision
-rule is tuned and judged on rows that had no part in the teaching.
+Each fold mixes its own rows. The final network learns what the whole blend says of all mixtures.
+Beside it, one network for each fold learns what that fold's learners say of its own, so that the
+decision rule is tuned and judged on rows that had no part in the teaching.
 """
 
 from copy import deepcopy
@@ -52,7 +52,7 @@ _SHOWN_ROWS = 200
 
 
 class _Lesson(NamedTuple):
-    """Mixed rows, and the probabilities that one fold's learners gave them."""
+    """Mixed rows, and the probabilities that a teacher gave them."""
 
     inputs: Standardised
     targets: Tensor
@@ -150,9 +150,11 @@ def _distil(
             judged = held.folds == fold
             pairs = _pairs(inputs.table, (chances * ~judged).numpy(), n_mixed, rng)
             mixed = splice(teacher, rows, rows, *pairs, _shares(n_mixed, len(teacher.columns), rng))
-            targets = teacher.model.probabilities(*mixed, fold).float()
-            lessons.append(_Lesson(standardiser(for_the_student(mixed)), targets))
-            network = _taught(start, lessons[-1:], steps, seed)
+            shown = standardiser(for_the_student(mixed))
+            # One fold's answers would be cheaper, but the final network would learn their scatter.
+            lessons.append(_Lesson(shown, teacher.model.probabilities(*mixed).float()))
+            own = _Lesson(shown, teacher.model.probabilities(*mixed, fold).float())
+            network = _taught(start, [own], steps, seed)
             probabilities[judged] = (
                 network.logits(inputs, judged.nonzero()[:, 0]).softmax(1).float()
             )
