@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -21,7 +21,9 @@ def torch_defaults() -> Iterator[None]:
         _found.append(torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
     try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        casting = torch.is_autocast_enabled("cpu")  # Turning it off is slow beside one prediction.
+        uncast = torch.autocast("cpu", enabled=False) if casting else nullcontext()
+        with torch.inference_mode(False), torch.enable_grad(), uncast:
             yield
     finally:
         with _lock:

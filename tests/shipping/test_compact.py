@@ -101,6 +101,19 @@ def test_a_sparse_matrix_with_unlabelled_rows_can_be_compacted():
         full.explain(X)
 
 
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+def test_a_dict_of_numbers_is_read_as_a_frame_of_them_is():
+    rng, n = np.random.default_rng(0), 300
+    X = pd.DataFrame({"size": rng.normal(size=n), "count": rng.integers(40, size=n)})
+    X["code"] = pd.Categorical(rng.choice([3, 20, 2**53 + 1], n))
+    y = (X["size"] + X["count"] / 20 > 1) ^ (X["code"] != 20)
+    model = SteadfitClassifier(effort="quick").fit(X, y)
+    assert model._result.predictor.features.category_names == ["code"]
+    for row in X[:20].to_dict("records"):
+        for change in ({}, {"size": np.nan}, {"size": np.inf}, {"id": 7}):
+            assert np.array_equal(*map(model.predict_proba, (row | change, [row | change])))
+
+
 def test_a_row_may_be_a_dict(shipped):
     X, full, small = shipped
     rows = X[:5].to_dict("records")

@@ -81,9 +81,7 @@ def _sample(rows: Encoded, most: int) -> Encoded:
 
 
 def _count(features: Features, edges: np.ndarray, rows: Encoded) -> np.ndarray:
-    numbers = np.zeros(rows.numbers.shape, np.int8)
-    for edge in edges.T:
-        numbers += rows.numbers > edge
+    numbers = (rows.numbers > edges.T[:, None]).sum(0, np.int8)
     numbers[np.isnan(rows.numbers)] = _MISSING
     codes = np.where(rows.codes < 0, _MISSING, 1 + rows.codes % (_FAR_ABOVE - 1))
     content = np.where(features.has_content(rows), 1, _MISSING)

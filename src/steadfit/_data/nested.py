@@ -60,9 +60,10 @@ def flatten(frame: pd.DataFrame, needed: Collection[str] = ()) -> pd.DataFrame:
         for end in (end for end, mark in enumerate(name) if mark == "."):
             parts.setdefault(essence(name[:end]), []).append(name)
     changed = {}
-    for position, (name, dtype) in enumerate(frame.dtypes.items()):
+    typed = zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
+    for position, (name, dtype) in enumerate(typed):
         arrow, own = isinstance(dtype, pd.ArrowDtype), parts and parts.get(essence(name))
-        if arrow or own or dtype == np.dtype(object):
+        if arrow or own or isinstance(dtype, np.dtypes.ObjectDType):
             cells = frame.iloc[:, position]
             cells = from_arrow(pa.array(cells.array)) if arrow else cells
             if name not in whole and (_is_nested(cells) or (own and cells.isna().all())):

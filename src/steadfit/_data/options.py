@@ -43,7 +43,8 @@ class ReadOptions:
         if self.header_row is not None and self.header is False:
             raise InputError("--header-row and --no-header contradict each other. Drop one.")
         try:
-            io.TextIOWrapper(io.BytesIO(), encoding=self.encoding or "utf-8")
+            if self.encoding:
+                io.TextIOWrapper(io.BytesIO(), encoding=self.encoding)
         except LookupError:
             raise InputError(
                 f"--encoding {self.encoding!r} is unknown. Try utf-8, utf-16 or cp1252."

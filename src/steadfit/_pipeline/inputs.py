@@ -32,7 +32,10 @@ def training_frame(X: Any, *, keep_sparse: bool) -> tuple[pd.DataFrame, Naming]:
 
 def prediction_frame(X: Any, result: FitResult) -> pd.DataFrame:
     """Give X with the model's column names: by its own names if both have any, else by order."""
-    table, naming, width = _as_table(X), naming_of(result), n_columns(result)
+    # A user's own learner may tell 3 from 3.0.
+    quick = not result.predictor.model.raw_columns and _is_row_of_numbers(X)
+    table = _row_of_floats(X) if quick else _as_table(X)
+    naming, width = naming_of(result), n_columns(result)
     columns = result.predictor.input_columns
     was_sparse = isinstance(result.predictor.features, SparseFeatures)
     one_is_named = naming == "name"
@@ -92,6 +95,19 @@ def _as_table(X: Any) -> Any:
     if 0 in X.shape:
         raise InputError(f"X has the shape {X.shape}. It needs at least one row and one column.")
     return X
+
+
+def _is_row_of_numbers(X: Any) -> bool:
+    """Tell whether floats can hold each cell of a dict exactly."""
+    cells = X.values() if type(X) is dict else ()  # A sparse matrix can be a subclass.
+    exact = (isinstance(cell, float) or (type(cell) is int and abs(cell) < 2**53) for cell in cells)
+    return bool(cells) and all(exact)
+
+
+def _row_of_floats(row: dict) -> pd.DataFrame:
+    """Left to find each cell's type, pandas takes as long as a compact model does to answer."""
+    names = pd.Index([*row], dtype=object, tupleize_cols=False)
+    return pd.DataFrame(np.array([[*row.values()]], float), columns=names, copy=False)
 
 
 def _by_position(table: Any, names: list[str]) -> pd.DataFrame:

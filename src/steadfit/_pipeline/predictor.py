@@ -169,9 +169,9 @@ class Predictor:
         encoded = self.model.encode(self.features, frame)
         probabilities = self.model.probabilities(frame, encoded)
         indices = self.decision_rule.predict(probabilities.nan_to_num(1 / len(self.classes)))
-        probabilities[encoded.unreadable] = torch.nan
+        probabilities.numpy()[encoded.unreadable] = np.nan  # NumPy is quicker on few rows.
+        indices.numpy()[np.isnan(probabilities.numpy()[:, 0])] = -1
         counts = self.histograms.count(self.features, encoded) if self.histograms else 0
-        indices = indices.where(~probabilities[:, 0].isnan(), -1)
         return Prediction(indices, probabilities, encoded.problems, counts)
 
 
