@@ -12,6 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 from steadfit import InputError, SteadfitClassifier, load
+from steadfit._pipeline.splice import splice
 from steadfit._pipeline.verdicts import rule_verdicts
 from tests.shipping.conftest import every_kind
 from tests.tables import blobs
@@ -67,6 +68,28 @@ def test_it_is_not_judged_on_rows_that_taught_it():
     assert small._result.performance.assessments[0].score.value < 0.58
 
 
+def test_the_whole_blend_teaches_it_and_one_fold_teaches_each_judge(shipped, monkeypatch):
+    (X, full, _), mixtures, targets = shipped, [], []
+
+    def spliced(*arguments):
+        mixtures.append(splice(*arguments))
+        return mixtures[-1]
+
+    def taught(start, lessons, *_):
+        targets.append([each.targets.numpy() for each in lessons])
+        return start
+
+    monkeypatch.setattr("steadfit._pipeline.compact.splice", spliced)
+    monkeypatch.setattr("steadfit._pipeline.compact._taught", taught)
+    full.compact(X)
+    *judges, final = targets
+    for fold, (rows, (own,), whole) in enumerate(zip(mixtures, judges, final, strict=True)):
+        model = full._result.predictor.model
+        folds = [model.probabilities(*rows, each).numpy() for each in range(len(judges))]
+        np.testing.assert_allclose(own, folds[fold], atol=1e-6)
+        np.testing.assert_allclose(whole, np.mean(folds, 0), atol=1e-6)
+
+
 def test_other_rows_are_refused(shipped):
     X, full, _ = shipped
     with pytest.raises(InputError, match="900 rows, and these are 10"):
@@ -101,7 +124,6 @@ def test_a_sparse_matrix_with_unlabelled_rows_can_be_compacted():
         full.explain(X)
 
 
-@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
 def test_a_dict_of_numbers_is_read_as_a_frame_of_them_is():
     rng, n = np.random.default_rng(0), 300
     X = pd.DataFrame({"size": rng.normal(size=n), "count": rng.integers(40, size=n)})
