@@ -225,7 +225,8 @@ def tuned(run: Run, task: str, method: str) -> float:
     if run.smoke or len(knob.grid) == 1:
         return knob.grid[0]
     trial = partial(measure, run, task, method, seed=TUNING_SEED)
-    return best_value(knob.grid, knob.step, lambda value: trial(value)["score"])
+    # On images the best radius is a narrow peak, which a coarse grid can miss for one method alone.
+    return best_value(knob.grid, knob.step, lambda v: trial(v)["score"], refine=task != "cola")
 
 
 def plot(results: dict[str, dict[str, list[Record]]], path: Path) -> None:

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import transformers
@@ -43,6 +45,13 @@ def test_packed_sentences_get_the_logits_of_padded_ones(kind, longest):
 @pytest.mark.parametrize(("peak", "found"), [(2, 2), (8, 8), (0.5, 0.5), (1000, 16)])
 def test_a_grid_grows_while_its_best_value_is_at_an_end(peak, found):
     assert best_value((1, 2, 4), 2, lambda value: -abs(value - peak)) == found
+
+
+@pytest.mark.parametrize(
+    ("peak", "found"), [(1.45, 1.4), (2, 2), (2.7, 2.8), (0.1, 0.25), (12, 11)]
+)
+def test_refining_tries_halfway_to_the_better_neighbour(peak, found):
+    assert best_value((1, 2, 4), 2, lambda v: -abs(math.log(v / peak)), refine=True) == found
 
 
 def test_the_full_recipes_augmentation_moves_pixels_and_invents_none():
