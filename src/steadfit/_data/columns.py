@@ -113,7 +113,11 @@ def typed_numbers(cells: pd.Series) -> np.ndarray | None:
         raise InputError(
             f"Complex data not supported: split {cells.name!r} into real and imaginary parts."
         )
-    return cells.to_numpy(np.float64, na_value=np.nan) if cells.dtype.kind in "biuf" else None
+    if cells.dtype.kind not in "biuf":
+        return None
+    if isinstance(cells.dtype, np.dtype):  # Its gaps are NaN already, and the search is slow.
+        return cells.to_numpy(np.float64)
+    return cells.to_numpy(np.float64, na_value=np.nan)
 
 
 def _read_numbers(

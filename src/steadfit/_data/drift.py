@@ -61,6 +61,8 @@ class Histograms:
         moved |= far >= max(_MOST_FAR * n_rows, min(n_rows, _LEAST_FAR_ROWS))
         emptied = shares[:, _MISSING] - usual[:, _MISSING] > _MOST_EMPTIED
         emptied &= bdtrc(new[:, _MISSING] - 1, n_rows, usual[:, _MISSING]) < _UNLIKELY
+        if not (moved | emptied).any():
+            return []
         names = [*features.number_sources, *features.category_names, *features.content_columns]
         found = {
             "are empty or unknown in many more rows than in training. Check their source": emptied,

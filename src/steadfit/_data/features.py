@@ -170,14 +170,9 @@ class Features:
         return replace(dialect, as_in_training=alike)
 
     def _numbers(self, frame: pd.DataFrame, dialect: Dialect, problems: Problems) -> np.ndarray:
+        if self.types == self._of("number") and (whole := _as_matrix(frame)) is not None:
+            return whole
         columns = [column for column in self.types if column.number_names]
-        dtypes = set(frame.dtypes)
-        typed = all(isinstance(each, np.dtype) and each.kind in "iuf" for each in dtypes)
-        if typed and self.types == self._of("number"):
-            plain = dtypes in _PLAIN_DTYPES
-            whole = frame.to_numpy() if plain else np.asfortranarray(frame.to_numpy(np.float64))
-            if not np.isinf(whole).any():
-                return whole
         numbers = np.empty((len(frame), len(self.number_names)), order="F")
         start, quick = 0, quick_numbers(columns, frame, dialect)
         for column in columns:
@@ -188,6 +183,16 @@ class Features:
             numbers[:, start : start + block.shape[1]] = block
             start += block.shape[1]
         return numbers
+
+
+def _as_matrix(frame: pd.DataFrame) -> np.ndarray | None:
+    """All columns at once, if they hold NumPy's numbers and none is infinite."""
+    dtypes = set(frame.dtypes.tolist())
+    if not all(isinstance(each, np.dtype) and each.kind in "iuf" for each in dtypes):
+        return None
+    plain = dtypes in _PLAIN_DTYPES
+    whole = frame.to_numpy() if plain else np.asfortranarray(frame.to_numpy(np.float64))
+    return None if np.isinf(whole).any() else whole
 
 
 def _cells(column: Column, cells: pd.Series, dialect: Dialect) -> list[str]:

@@ -56,7 +56,7 @@ def flatten(frame: pd.DataFrame, needed: Collection[str] = ()) -> pd.DataFrame:
     """
     whole = set(needed)
     parts: dict[str, list[str]] = {}
-    for name in needed:
+    for name in (name for name in needed if "." in name):
         for end in (end for end, mark in enumerate(name) if mark == "."):
             parts.setdefault(essence(name[:end]), []).append(name)
     changed = {}
