@@ -1,6 +1,7 @@
 """Leaf masks against LightGBM's own walk down the trees."""
 
 import pickle
+from unittest.mock import Mock
 
 import lightgbm
 import numpy as np
@@ -76,6 +77,17 @@ def test_some_boosters_are_left_to_lightgbm(settings, limits, monkeypatch):
         monkeypatch.setattr(module, name, value)
     rng = np.random.default_rng(0)
     assert leaf_masks(booster_of(table(rng, 3000), rng, **settings)) is None
+
+
+def test_the_first_trees_are_enough_to_turn_a_large_booster_down(monkeypatch):
+    rng = np.random.default_rng(0)
+    booster = booster_of(x := table(rng, 3000), rng)
+    monkeypatch.setattr(module, "_FIRST_TREES", 5)
+    assert np.array_equal(leaf_masks(booster).scores(x), booster.predict(x, raw_score=True))
+    monkeypatch.setattr(module, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(module, "_read_tree", reading := Mock(wraps=module._read_tree))
+    assert leaf_masks(booster) is None
+    assert reading.call_count == 5
 
 
 def test_a_row_gets_the_same_answer_in_a_small_batch_and_a_large_one():

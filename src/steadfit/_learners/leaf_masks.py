@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_BYTES = 2**24  # Of one booster's masks.
 _MOST_BYTES_A_TREE = 256  # Of the masks that one row reads. Beyond that, little time is saved.
+_FIRST_TREES = 200  # As a rule they show if the masks are too large, which saves reading the rest.
 _CELLS = 2**16  # Of a block of rows times trees, so that it stays in the processor's cache.
 _ZERO = float(np.float32(1e-35))  # LightGBM reads a number of at most this size as 0.
 # The bits of a split's `decision_type`. We never train with `zero_as_missing`, which has another.
@@ -68,13 +69,17 @@ def leaf_masks(booster: "Booster") -> LeafMasks | None:
     # Writing the text takes a sixth of the time of `dump_model`.
     texts = booster.model_to_string().partition("\nend of trees")[0].split("\nTree=")[1:]
     splits: dict[int, list[_Split]] = defaultdict(list)
-    leaves = [_read_tree(tree, text, splits) for tree, text in enumerate(texts)]
-    n_leaves = max(map(len, leaves))
-    dtype = np.min_scalar_type(2**n_leaves - 1)
-    if dtype.hasobject or not 0 < len(splits) * dtype.itemsize <= _MOST_BYTES_A_TREE:
-        return None
-    edges = {column: _edges(own) for column, own in splits.items()}
-    if sum(len(own) + 1 for own in edges.values()) * len(texts) * dtype.itemsize > _MOST_BYTES:
+    leaves: list[list[float]] = []
+    for part in (texts[:_FIRST_TREES], texts[_FIRST_TREES:]):
+        leaves += [_read_tree(tree, text, splits) for tree, text in enumerate(part, len(leaves))]
+        n_leaves = max(map(len, leaves))
+        dtype = np.min_scalar_type(2**n_leaves - 1)
+        if dtype.hasobject or len(splits) * dtype.itemsize > _MOST_BYTES_A_TREE:
+            return None
+        edges = {column: _edges(own) for column, own in splits.items()}
+        if sum(len(own) + 1 for own in edges.values()) * len(texts) * dtype.itemsize > _MOST_BYTES:
+            return None
+    if not splits:
         return None
     masks = {column: _masks(splits[column], edges[column], len(texts), dtype) for column in splits}
     values = np.array([own + [0.0] * (n_leaves - len(own)) for own in leaves])
