@@ -137,6 +137,17 @@ def test_plain_trees_absorb_flips_and_corrected_trees_do_not(one_way):
     assert share_of_class_0(corrected, class_0) > share_of_class_0(plain, class_0) + 0.12
 
 
+@pytest.mark.parametrize(("n_classes", "n_rounds"), [(10, 10), (30, 10), (60, 5), (100, 3)])
+def test_many_classes_share_a_fixed_number_of_trees(n_classes, n_rounds, monkeypatch):
+    monkeypatch.setattr("steadfit._learners.trees._MOST_ROUNDS", 0.1)
+    true = np.arange(n_classes).repeat(40)
+    fold, _ = first_fold(true[:, None] + np.zeros(1), true, True)
+    with collecting_notes() as notes:
+        trees = fit_trees(replace(fold, effort=fold.effort._replace(tree_rate=0.01)))
+    assert trees.booster.current_iteration() == n_rounds
+    assert any("still improving" in text for text in notes)
+
+
 def test_plain_networks_absorb_flips_and_corrected_ones_do_not(one_way):
     fold, class_0 = one_way
     fold = replace(fold, effort=EFFORTS["thorough"]._replace(width=32))

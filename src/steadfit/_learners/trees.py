@@ -28,6 +28,7 @@ _PATIENCE = 1.2  # Eight rounds at standard effort.
 _QUICK_RATE = 0.3  # That of quick effort, and the highest that any trees get.
 _ROWS_A_TREE, _COLUMNS_A_TREE = 100_000, 300  # Each round draws its own.
 MOST_CLASSES = 100  # Each round grows a tree for every class.
+_CLASSES_AT_MOST_ROUNDS = 30  # More classes share the trees that this many may have.
 # Leaf masks take as long to build as LightGBM takes for the first number of rows. They are then
 # about five times quicker from the second on, but use a single thread.
 _ROWS_TO_BUILD_MASKS, _ROWS_TO_USE_MASKS, _THREADS_FOR_MASKS = 3000, 200, 2
@@ -164,15 +165,16 @@ def fit_trees(fold: Fold) -> Trees | Constant:
         metric = _corrected_metric(fold.validation, correction)
     least = max(0.02 / len(fold.validation) ** 0.5, 2e-4)  # Well below its standard error.
     stopping = lightgbm.early_stopping(round(_PATIENCE / rate), verbose=False, min_delta=least)
+    n_rounds = round(_MOST_ROUNDS / rate * min(1, _CLASSES_AT_MOST_ROUNDS / fold.n_classes))
     booster = lightgbm.train(
         settings,
         train,
-        num_boost_round=round(_MOST_ROUNDS / rate),
+        num_boost_round=n_rounds,
         valid_sets=[dataset(fold.validation, train)],
         feval=metric,
         callbacks=[stopping],
     )
-    if booster.best_iteration == round(_MOST_ROUNDS / rate):
+    if booster.best_iteration == n_rounds:
         note("The trees were still improving at their last round. More effort may do better.")
     trees = Trees(booster, offset)
     if not isinstance(kept, slice):
