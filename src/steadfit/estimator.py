@@ -363,7 +363,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         with self._working(), torch.no_grad():
             prediction = predictor.predict(frame)
         _warn(describe_problems(prediction.problems) + predictor.drift(prediction.histograms))
-        if unanswered := int(np.count_nonzero(prediction.indices.numpy() < 0)):
+        if unanswered := int((~prediction.answered).sum()):
             _warn([no_answer(unanswered)])
         return prediction
 
