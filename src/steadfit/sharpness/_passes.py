@@ -5,9 +5,9 @@ It never updates the weights, so that it serves `SAM` and a framework's own opti
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
@@ -18,16 +18,16 @@ from steadfit.sharpness._projections import reuse_direction_, sharpness_directio
 from steadfit.sharpness._replay import NOTHING, Buffers, RandomState
 from steadfit.sharpness._replicas import Replicas
 from steadfit.sharpness._settings import Sharpness
-from steadfit.sharpness._vectors import Gradient, accumulate_, all_finite, norm, ratio, scale_
+from steadfit.sharpness._vectors import Gradient, accumulate_, norm, ratio, scale_
 from steadfit.sharpness._weights import Ascent, Weights
 
 
-@dataclass
+@dataclass(slots=True)
 class _Sums:
     """What earlier micro-batches of the step under way have contributed."""
 
-    plain: Gradient = field(default_factory=dict)  # First passes, for GSAM and LookSAM.
-    sharp: Gradient = field(default_factory=dict)  # Second passes.
+    plain: Gradient  # First passes, for GSAM and LookSAM.
+    sharp: Gradient  # Second passes.
     finite: bool = True
 
 
@@ -98,36 +98,18 @@ class Passes:
     @contextmanager
     def second(self, *, more: bool) -> Iterator[bool]:
         """Do the work of `SAM.perturbed`, except for replaying random draws."""
-        sums, finished, noise = self._sums or _Sums(), self.finished, self._noise
-        self.reset()  # If anything below raises, the whole step is abandoned.
-        first = self._first_gradient(finished)
-        ascent = None
-        if not self.single:
-            if self.settings.scope == "global":
-                first = self.replicas.mean_gradient(first, self.weights.parameters)
-            ascent = self._ascent(self._with_noise(first, noise) if self.is_noisy else first)
-            sums.finite &= ascent.finite
-            if not (sums.finite if more else self.replicas.all_agree(sums.finite)):
-                ascent = None
-                # Spoiling it in every process makes each one's GradScaler skip and back off alike.
-                scale_(list(first.values()), [math.nan])
-        if ascent is not None:
-            if self.settings._projects:
-                accumulate_(sums.plain, first)
-            first.clear()
-
-        self.weights.set_gradient({} if ascent is None else sums.sharp)
+        sums, first, ascent = self._start_second(more)
         with ascent or NOTHING, self.buffers.held(), self.replicas.local(more):
             yield ascent is not None
+        self._end_second(sums, first, ascent, more)
 
-        if ascent is None:
-            self.weights.set_gradient(first)
-            if not more:
-                self._finish_plain(first)
-        else:
-            self._finish_sharp(sums, more)
-        if more:
-            self._sums = sums
+    def repeat(self, closure: Callable[[], object], random: RandomState) -> None:
+        """Make a step's only second pass. On a small model `second`'s generator would show."""
+        sums, first, ascent = self._start_second(False)
+        if ascent is not None:
+            with ascent, self.buffers.held(), random.replayed():
+                closure()
+        self._end_second(sums, first, ascent, False)
 
     def finish_single(self) -> None:
         """Stand in for `second` in a `single` step whose caller makes no second pass."""
@@ -138,7 +120,7 @@ class Passes:
         if clip_norm is not None:
             finite = self._clip(clip_norm)
         else:
-            finite = self._seen_finite or all_finite(list(self.weights.gradient().values()))
+            finite = self._seen_finite or self.weights.has_finite_gradient()
         if finite:
             self.steps += 1
             self._direction = self._next_direction
@@ -163,6 +145,39 @@ class Passes:
             index: tensor.to(self.weights.parameters[index].device)
             for index, tensor in state.get("direction", {}).items()
         }
+
+    def _start_second(self, more: bool) -> tuple[_Sums, Gradient, Ascent | None]:
+        """Take the first gradient off the parameters. No ascent means that no pass is needed."""
+        sums, finished, noise = self._sums or _Sums({}, {}), self.finished, self._noise
+        self.reset()  # If anything below raises, the whole step is abandoned.
+        first, settings, ascent = self._first_gradient(finished), self.settings, None
+        if not self.single:
+            if settings.scope == "global":
+                first = self.replicas.mean_gradient(first, self.weights.parameters)
+            ascent = self._ascent(
+                self._with_noise(first, noise) if settings.weight_noise else first
+            )
+            sums.finite &= ascent.finite
+            if not (sums.finite if more else self.replicas.all_agree(sums.finite)):
+                ascent = None
+                # Spoiling it in every process makes each one's GradScaler skip and back off alike.
+                scale_(list(first.values()), [math.nan])
+        if ascent is not None:
+            if settings._projects:
+                accumulate_(sums.plain, first)
+            first.clear()
+        self.weights.set_gradient({} if ascent is None else sums.sharp)
+        return sums, first, ascent
+
+    def _end_second(self, sums: _Sums, first: Gradient, ascent: Ascent | None, more: bool) -> None:
+        if ascent is None:
+            self.weights.set_gradient(first)
+            if not more:
+                self._finish_plain(first)
+        else:
+            self._finish_sharp(sums, more)
+        if more:
+            self._sums = sums
 
     def _clip(self, clip_norm: float) -> bool:
         """Shorten each peer's gradient, unless one is not finite; tell whether all are."""

@@ -13,13 +13,13 @@ class RandomState:
     """The state of torch's default generators, on the CPU and on the given accelerators."""
 
     def __init__(self, accelerators: Iterable[torch.device]) -> None:
-        self._cpu = torch.get_rng_state()
-        self._others = {
-            device: torch.get_device_module(device).get_rng_state(device) for device in accelerators
-        }
+        self._cpu = torch.default_generator.get_state()
+        self._others: dict[torch.device, Tensor] = {}
+        for device in accelerators:
+            self._others[device] = torch.get_device_module(device).get_rng_state(device)
 
     def restore(self) -> None:
-        torch.set_rng_state(self._cpu)
+        torch.default_generator.set_state(self._cpu)
         for device, state in self._others.items():
             torch.get_device_module(device).set_rng_state(state, device)
 
@@ -52,7 +52,7 @@ class Backup:
         self._copies: list[Tensor] = []
 
     def save(self, tensors: list[Tensor]) -> None:
-        """Call this under `torch.no_grad`."""
+        """Call this with gradients off."""
         key = [(tensor.data_ptr(), tensor.nbytes) for tensor in tensors]
         if key != self._key:
             self._key, self._copies = key, [torch.empty_like(tensor) for tensor in tensors]
@@ -61,7 +61,7 @@ class Backup:
 
     def restore(self, tensors: list[Tensor]) -> None:
         if tensors:
-            with torch.no_grad():
+            with torch.set_grad_enabled(False):
                 torch._foreach_copy_(tensors, self._copies)
 
 

@@ -99,17 +99,18 @@ class SAM(Optimizer):
         Returns:
             What the first pass's closure returned.
         """
-        loss = None
+        loss, passes = None, self._passes
         if closure is not None:
-            loss = self._run(closure, ascent_closure)
-        elif self._passes.finished is None or ascent_closure is not None:
+            with NOTHING if torch.is_grad_enabled() else torch.enable_grad():
+                loss = self._run(closure, ascent_closure)
+        elif passes.finished is None or ascent_closure is not None:
             raise InputError(
                 "SAM needs two passes, and step() got no closure to make them. Call "
                 "opt.step(closure), or opt.minimize(Batch(x, y)), or repeat the forward and "
                 "backward pass inside `with opt.perturbed():` first. For Lightning and the "
                 "Hugging Face Trainer, see steadfit.integrations."
             )
-        if self._passes.settle(self.clip_norm):
+        if passes.settle(self.clip_norm):
             self.base.step()
         self._spent = self._mark()
         return loss
@@ -246,26 +247,23 @@ class SAM(Optimizer):
             )
         passes.reset()
         passes.weights.set_gradient({})
-        with NOTHING if torch.is_grad_enabled() else torch.enable_grad():
-            if passes.single:
-                loss = closure()
-                passes.finish_single()
-                return loss
-            if settings.row_share < 1:
-                raise InputError(NO_ROW_LOSSES)
-            random = passes.random_state()
-            with passes.replicas.local(), passes.first():
-                loss = (ascent_closure or closure)()
-            with passes.second(more=False) as needed, random.replayed():
-                if needed:
-                    closure()
+        if passes.single:
+            loss = closure()
+            passes.finish_single()
+            return loss
+        if settings.row_share < 1:
+            raise InputError(NO_ROW_LOSSES)
+        random = passes.random_state()
+        with passes.replicas.local(), passes.first():
+            loss = (ascent_closure or closure)()
+        passes.repeat(closure, random)
         return loss
 
     def _mark(self) -> tuple[int, int] | None:
         """Identify the gradients well enough to notice a later backward pass, keeping none."""
         for parameter in self._passes.weights.parameters:
-            if parameter.grad is not None:
-                return id(parameter.grad), parameter.grad._version
+            if (gradient := parameter.grad) is not None:
+                return id(gradient), gradient._version
         return None
 
 

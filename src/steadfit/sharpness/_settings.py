@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Literal, get_args
 
@@ -71,11 +72,11 @@ class Sharpness:
         self._check_ranges()
         self._check_pairings()
 
-    @property
+    @cached_property
     def _radii(self) -> tuple[float, ...]:
         return self.rho if isinstance(self.rho, tuple) else (self.rho,)
 
-    @property
+    @cached_property
     def _projects(self) -> bool:
         """Tell whether the step needs the unperturbed gradient, as GSAM and LookSAM do."""
         return self.gap_weight > 0 or self.every > 1

@@ -13,7 +13,6 @@ from torch import Tensor
 Gradient = dict[int, Tensor]
 
 HALF = (torch.float16, torch.bfloat16)
-_ONE = torch.ones(1, dtype=torch.float32, device="cpu")
 
 
 def norm(tensors: Sequence[Tensor], n_peers: int) -> list[float]:
@@ -25,18 +24,6 @@ def norm(tensors: Sequence[Tensor], n_peers: int) -> list[float]:
         return [math.hypot(*_fetch(torch._foreach_norm(values)))]
     parts = _fetch([torch.linalg.vector_norm(t.reshape(n_peers, -1), dim=1) for t in values])
     return [math.hypot(*peer) for peer in zip(*parts, strict=True)]
-
-
-def all_finite(tensors: list[Tensor]) -> bool:
-    """Tell whether no entry is infinite or NaN."""
-    for t in tensors:
-        if not t.is_cpu or t.is_sparse or t.requires_grad or t.dtype.is_complex:
-            return math.isfinite(norm(tensors, 1)[0])
-    # GradScaler's check, at a scale of 1, is a single call and takes half the time of a norm.
-    found = _ONE.new_zeros(1)
-    if tensors:
-        torch._amp_foreach_non_finite_check_and_unscale_(tensors, found, _ONE)
-    return not found.item()
 
 
 def dot(left: Sequence[Tensor], right: Sequence[Tensor], n_peers: int) -> list[float]:
@@ -84,7 +71,7 @@ def _values(tensor: Tensor) -> Tensor:
 def _fetch(parts: Sequence[Tensor]) -> list:
     """Bring many small results to Python, waiting for an accelerator only once."""
     if parts[0].is_cpu:
-        return [part.tolist() for part in parts]
+        return list(map(Tensor.tolist, parts))
     return torch.stack([part.to(parts[0].device) for part in parts]).tolist()
 
 
