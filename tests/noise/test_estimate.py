@@ -10,7 +10,8 @@ from steadfit import InputError
 from steadfit.noise import corrected_confusion, estimate_noise, flip_labels
 from steadfit.noise._combiner import Combiner, Relabeller
 from steadfit.noise._labels import Labels
-from steadfit.noise._likelihood import _Misfit, joint_log_probs
+from steadfit.noise._likelihood import joint_log_probs
+from steadfit.noise._misfit import Misfit
 from steadfit.noise._model import NoiseModel
 from steadfit.noise._transition import as_transition, forget_rates, forward_corrected_loss
 
@@ -124,16 +125,19 @@ def test_a_checked_sample_measures_mistakes_that_the_learner_has_learnt():
     )
 
 
-def test_the_likelihoods_gradient_equals_autograds():
+def test_the_likelihoods_gradient_equals_autograds(monkeypatch):
+    monkeypatch.setattr("steadfit.noise._misfit._BLOCK_CELLS", 250)
     true, noisy, _, logits = problem(0.2, rows=200)
     checked, weights = torch.where(torch.arange(200) < 20, true, -1), torch.linspace(0.5, 2, 200)
     both = torch.stack([logits, logits.flip(0)])
     evidence = NoiseModel(both, Labels.of(noisy.labels, 3, checked, weights)).evidence
     free = [torch.rand(shape).double().requires_grad_() for shape in (2, 3, (3, 3))]
     joint = joint_log_probs(evidence, Combiner(*free).log_true(evidence.log_probs), free[2])
-    plain, quick = -evidence.weights @ joint.logsumexp(1), _Misfit.apply(evidence, *free)
-    torch.testing.assert_close(quick, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(each, free) for each in (quick, plain)))
+    plain, values = -evidence.weights @ joint.logsumexp(1), [each.detach() for each in free]
+    slopes = torch.autograd.grad(plain, free)
+    torch.testing.assert_close(Misfit(evidence)(*values), (plain.item(), slopes))
+    known = Misfit(evidence, values[2])(*values[:2])
+    torch.testing.assert_close(known, (plain.item(), (*slopes[:2], None)))
 
 
 def test_a_relabeller_averages_its_answers_over_the_labels_that_a_row_might_get():

@@ -15,7 +15,8 @@ from steadfit._pipeline.figures import assess
 from steadfit._pipeline.stacking import CrossFit
 from steadfit.noise import corrected_confusion
 from steadfit.noise._evidence import gather_evidence
-from steadfit.noise._likelihood import _Misfit, joint_log_probs
+from steadfit.noise._likelihood import joint_log_probs
+from steadfit.noise._misfit import Misfit
 from steadfit.noise.internal import (
     Combiner,
     Labels,
@@ -88,10 +89,10 @@ def test_the_shortlists_likelihood_has_autograds_gradient_and_the_whole_ones_val
     free = torch.ones(1).double(), torch.zeros(N_CLASSES).double()
     free = [each.requires_grad_() for each in (*free, evidence.log_transition(transition))]
     joint = joint_log_probs(evidence, evidence.log_true(Combiner(*free)), free[2])
-    plain, quick = -joint.logsumexp(1).sum(), _Misfit.apply(evidence, *free)
-    torch.testing.assert_close(*(torch.autograd.grad(each, free) for each in (quick, plain)))
+    quick, slopes = Misfit(evidence)(*(each.detach() for each in free))
+    torch.testing.assert_close(slopes, torch.autograd.grad(-joint.logsumexp(1).sum(), free))
     whole = (logits.double().softmax(1) * transition.T[true]).sum(1).log().sum()
-    assert quick.item() == pytest.approx(-whole.item(), rel=0.01)
+    assert quick == pytest.approx(-whole.item(), rel=0.01)
 
 
 def test_flips_are_found_among_crowded_classes():

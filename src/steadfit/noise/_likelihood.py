@@ -5,7 +5,7 @@ sum_c p(c | x) T[c, y].
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +14,8 @@ from torch.nn.functional import logsigmoid
 from steadfit._crowded import CROWDED, compact, identity, zeros
 from steadfit.noise._combiner import Combiner
 from steadfit.noise._evidence import Evidence, safe_log
-from steadfit.noise._minimise import minimise, normal_cost
+from steadfit.noise._minimise import descend, minimise, normal_cost
+from steadfit.noise._misfit import Misfit, Slopes
 
 # Standard deviations of the priors, on the logit scale.
 _WEIGHT_SPREAD = 2.0
@@ -23,7 +24,6 @@ _CROWDED_BIAS_SPREAD = 0.3  # Where a class has a few rows, a free bias fits the
 _SHARED_RATE_SPREAD = 10.0  # Almost flat: the data decide.
 _RATE_SPREAD = 0.5  # A class's rate around the shared one.
 _COLUMN_SPREAD = 2.0  # How much more often one label is the wrong one, whatever the true class.
-_BLOCK_CELLS = 2**17  # Rows times classes, to stay in the processor's cache.
 
 
 def joint_log_probs(evidence: Evidence, log_true: Tensor, log_transition: Tensor) -> Tensor:
@@ -34,13 +34,14 @@ def joint_log_probs(evidence: Evidence, log_true: Tensor, log_transition: Tensor
 
 def fit_combiner(evidence: Evidence, transition: Tensor, start: Combiner | None = None) -> Combiner:
     """Fit the combiner for a known transition matrix, from `start` if it is near."""
-    log_transition = evidence.log_transition(transition)
-    weights, bias = _starting_point(evidence)
-    if start is not None:
-        weights, bias = start.weights.clone().requires_grad_(), start.bias.clone().requires_grad_()
-    cost = partial(_combiner_cost, evidence, weights, bias, log_transition)
-    minimise(cost, [weights, bias], evidence.weights.sum(), bounded=len(weights))
-    return Combiner(weights.detach(), bias.detach(), transition)
+    misfit = Misfit(evidence, evidence.log_transition(transition))
+    weights, bias = _starting_point(evidence, start)
+
+    def cost() -> tuple[float, list[Tensor]]:
+        return _with_priors(evidence, weights, bias, *misfit(weights, bias))
+
+    descend(cost, [weights, bias], evidence.weights.sum(), bounded=len(weights))
+    return Combiner(weights, bias, transition)
 
 
 def fit_given_labels(evidence: Evidence, start: Combiner | None = None) -> Combiner:
@@ -52,7 +53,7 @@ def fit_given_labels(evidence: Evidence, start: Combiner | None = None) -> Combi
 def fit_free_flips(evidence: Evidence, counts: Tensor) -> Combiner:
     """Fit both together; `counts[c, y]` are further rows of class c that were labelled y."""
     flips = _Flips.start(counts.diagonal(), counts.sum())
-    return _fit_with_flips(evidence, counts, flips, [*_starting_point(evidence), *flips])
+    return _fit_with_flips(evidence, counts, flips, list(flips))
 
 
 def fit_even_flips(evidence: Evidence, start: Combiner) -> Combiner:
@@ -66,33 +67,39 @@ def fit_even_flips(evidence: Evidence, start: Combiner) -> Combiner:
     flips = _Flips.start(kept * n_rows, n_rows)
     columns = safe_log((prior @ start.transition - kept) / (1 - prior).clamp(min=1e-6))
     flips = flips._replace(columns=(columns - columns.mean()).clamp(-5, 5).requires_grad_())
-    weights, bias = start.weights.clone().requires_grad_(), start.bias.clone().requires_grad_()
-    return _fit_with_flips(
-        evidence, counts, flips, [weights, bias, flips.shared_rate, flips.columns]
-    )
+    return _fit_with_flips(evidence, counts, flips, [flips.shared_rate, flips.columns], start)
 
 
 def _fit_with_flips(
-    evidence: Evidence, counts: Tensor, flips: "_Flips", free: list[Tensor]
+    evidence: Evidence,
+    counts: Tensor,
+    flips: "_Flips",
+    free: list[Tensor],
+    start: Combiner | None = None,
 ) -> Combiner:
-    (weights, bias, *_), counts = free, compact(counts)
+    """Fit the combiner, and those of the flips' parameters that are `free`."""
+    misfit, counts = Misfit(evidence), compact(counts)
+    weights, bias = _starting_point(evidence, start)
 
-    def cost() -> Tensor:
-        if evidence.classes is not None:
-            misfit = _combiner_cost(evidence, weights, bias, flips.log_cells(*evidence.cells))
-            return misfit + flips.cost(counts)
-        log_transition = flips.log_transition()
-        misfit = _combiner_cost(evidence, weights, bias, log_transition)
-        return misfit + flips.cost(counts, log_transition)
+    @torch.enable_grad()
+    def cost() -> tuple[float, list[Tensor]]:
+        if evidence.classes is None:
+            log_transition = flips.log_transition()
+            of_flips = flips.cost(counts, log_transition)
+        else:
+            log_transition, of_flips = flips.log_cells(*evidence.cells), flips.cost(counts)
+        value, slopes = misfit(weights, bias, log_transition.detach())
+        value, gradients = _with_priors(evidence, weights, bias, value + of_flips.item(), slopes)
+        tangent = of_flips + (log_transition * slopes.log_transition).sum()
+        return value, [*gradients, *torch.autograd.grad(tangent, free)]
 
-    minimise(cost, free, evidence.weights.sum(), bounded=len(weights))
-    return Combiner(weights.detach(), bias.detach(), flips.transition())
+    descend(cost, [weights, bias, *free], evidence.weights.sum(), bounded=len(weights))
+    return Combiner(weights, bias, flips.transition())
 
 
 def log_likelihood(evidence: Evidence, fit: Combiner) -> float:
     """Of the given labels, and of the checked ones."""
-    log_transition = evidence.log_transition(fit.transition)
-    return -float(_Misfit.apply(evidence, fit.weights, fit.bias, log_transition))
+    return -Misfit(evidence, evidence.log_transition(fit.transition))(fit.weights, fit.bias)[0]
 
 
 def fit_transition(counts: Tensor) -> Tensor:
@@ -161,58 +168,23 @@ class _Flips(NamedTuple):
         )
 
 
-def _starting_point(evidence: Evidence) -> tuple[Tensor, Tensor]:
+def _starting_point(evidence: Evidence, start: Combiner | None) -> tuple[Tensor, Tensor]:
+    if start is not None:
+        return start.weights.clone(), start.bias.clone()
     n_learners, n_classes = len(evidence.log_probs), evidence.n_classes
     weights = evidence.log_probs.new_full((n_learners,), 1 / n_learners)
-    return weights.requires_grad_(), weights.new_zeros(n_classes).requires_grad_()
+    return weights, weights.new_zeros(n_classes)
 
 
-def _combiner_cost(
-    evidence: Evidence, weights: Tensor, bias: Tensor, log_transition: Tensor
-) -> Tensor:
-    return (
-        _Misfit.apply(evidence, weights, bias, log_transition)
-        + normal_cost(weights - 1 / len(weights), _WEIGHT_SPREAD)
-        + normal_cost(bias, _BIAS_SPREAD if evidence.classes is None else _CROWDED_BIAS_SPREAD)
-    )
-
-
-class _Misfit(torch.autograd.Function):
-    """Minus the log-likelihood. Its gradient is p - q, several times quicker than autograd's."""
-
-    @staticmethod
-    def forward(
-        context: Any, evidence: Evidence, weights: Tensor, bias: Tensor, log_transition: Tensor
-    ) -> Tensor:
-        listed, ones = evidence.classes is not None, bias.new_ones(evidence.allowed.shape[1])
-        by_label = log_transition.exp() if listed else log_transition.T.exp().contiguous()
-        misfit, of_weights, of_bias, of_cells = map(
-            torch.zeros_like, (bias[0], weights, bias, by_label)
-        )
-        step = _BLOCK_CELLS // len(ones)
-        for start in range(0, len(evidence.labels), step):
-            block = evidence.take(rows := slice(start, start + step))
-            log_probs, labels, counted, allowed = block[:4]
-            flat = log_probs.flatten(1)
-            p = (weights @ flat).view_as(allowed).add_(block.offsets(bias))
-            p = p.sub_(p.amax(1, keepdim=True)).clamp_(min=-200).exp_()
-            q = by_label[rows].clone() if listed else by_label.index_select(0, labels)
-            q.mul_(allowed).mul_(p)
-            totals, explained = p @ ones, q @ ones
-            q *= (counted / explained)[:, None]
-            errors = p.mul_((counted / totals)[:, None]).sub_(q)
-            misfit += counted @ (totals / explained).log_()
-            of_weights += flat @ errors.flatten()
-            if block.classes is not None:
-                of_bias += block.classes.flatten().bincount(errors.flatten(), len(bias))
-                of_cells[rows] -= q
-                continue
-            of_bias += errors.sum(0)
-            if context.needs_input_grad[3]:
-                of_cells.index_add_(0, labels, q, alpha=-1)
-        context.gradients = of_weights, of_bias, of_cells if listed else of_cells.T
-        return misfit
-
-    @staticmethod
-    def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *(scale * each for each in context.gradients)
+def _with_priors(
+    evidence: Evidence, weights: Tensor, bias: Tensor, misfit: float, slopes: Slopes
+) -> tuple[float, list[Tensor]]:
+    """Add the combiner's priors to the misfit, and to its gradient for the weights and the bias."""
+    spreads = _WEIGHT_SPREAD, _BIAS_SPREAD if evidence.classes is None else _CROWDED_BIAS_SPREAD
+    gradients = [slopes.weights, slopes.bias]
+    for gradient, away, spread in zip(
+        gradients, (weights - 1 / len(weights), bias), spreads, strict=True
+    ):
+        misfit += float(away @ away) / (2 * spread**2)
+        gradient.add_(away, alpha=spread**-2)
+    return misfit, gradients

@@ -1,6 +1,6 @@
 """Fitting a few parameters under normal priors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -12,6 +12,8 @@ from torch.nn.utils import parameters_to_vector
 
 from steadfit._notes import note
 
+Cost = Callable[[], tuple[float, Sequence[Tensor]]]  # Its value, and its gradient by parameter.
+
 _MANY_CLASSES = 100
 _libraries = cache(ThreadpoolController)  # Finding them is slow.
 
@@ -21,31 +23,38 @@ def normal_cost(values: Tensor, spread: float) -> Tensor:
     return values.square().sum() / (2 * spread**2)
 
 
-def minimise(
-    cost: Callable[[], Tensor], parameters: list[Tensor], n_rows: Tensor, *, bounded: int = 0
-) -> None:
+def minimise(cost: Callable[[], Tensor], parameters: list[Tensor], n_rows: Tensor) -> None:
+    """Find the least cost in place, with autograd's gradient."""
+
+    @torch.enable_grad()
+    def with_gradient() -> tuple[float, Sequence[Tensor]]:
+        value = cost()
+        return value.item(), torch.autograd.grad(value, parameters)
+
+    descend(with_gradient, parameters, n_rows)
+
+
+def descend(cost: Cost, parameters: list[Tensor], n_rows: Tensor, *, bounded: int = 0) -> None:
     """Run L-BFGS-B in place. The first `bounded` values may not go below 0.
 
     Among many classes, one class's parameter has little curvature. It is then searched in larger
     units, and the steps, which are costly, are fewer.
     """
-    sizes = [parameter.numel() for parameter in parameters]
+    sizes, scale = [parameter.numel() for parameter in parameters], max(float(n_rows), 1)
     widths = np.repeat([max(each.shape, default=1) for each in parameters], sizes)
     units = np.where(widths > _MANY_CLASSES, np.sqrt(widths), 1)
+    arrays, ends = [each.detach().numpy() for each in parameters], np.cumsum(sizes).tolist()
 
-    @torch.no_grad()
     def place(vector: np.ndarray) -> None:
-        for parameter, values in zip(
-            parameters, torch.tensor(vector * units).split(sizes), strict=True
-        ):
-            parameter.copy_(values.view_as(parameter))
+        vector = vector * units
+        for array, end in zip(arrays, ends, strict=True):
+            array.flat = vector[end - array.size : end]
 
     def value_and_gradient(vector: np.ndarray) -> tuple[float, np.ndarray]:
         place(vector)
-        with torch.enable_grad():
-            value = cost() / n_rows.clamp(min=1)
-            gradients = torch.autograd.grad(value, parameters)
-        return value.item(), torch.cat([each.flatten() for each in gradients]).numpy() * units
+        value, gradients = cost()
+        gradient = np.concatenate([each.numpy() for each in gradients], axis=None)
+        return value / scale, gradient * units / scale
 
     start = parameters_to_vector(parameters).detach().numpy() / units
     bounds = Bounds(np.where(np.arange(len(start)) < bounded, 0, -np.inf), np.inf)
