@@ -9,19 +9,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
+from torch import nn
 from torch.nn.functional import one_hot
+from torch.optim.lr_scheduler import LambdaLR
 
 from benchmarks.harness import Record, Run, print_table
 from benchmarks.problem import Problem
 from benchmarks.real_noise import _problems as real
 from benchmarks.tables._answer import Answer, score
 from benchmarks.tables._problems import load_table, make_problem, table_names
+from steadfit import train
 from steadfit._data.dataset import make_dataset
 from steadfit._learners import DEFAULT_LEARNERS
+from steadfit._learners.descent import Schedule, adamw, trapezoid
 from steadfit._learners.effort import EFFORTS
 from steadfit._learners.fold import Fold, Inputs
 from steadfit._learners.networks import Networks, fit_networks
@@ -31,21 +35,44 @@ from steadfit.noise.internal import floored_log_probs, forget_rates
 from steadfit.objectives.internal import bind_goal
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
+from steadfit.training.internal import standalone
 
 LABELLINGS, TEXTS = ("uniform", "pair"), ("trec", "banking77")
 ENCODERS = {"texts": None, "n-grams": "none"}
+
+
+def _through_train(fold: Fold, **options: Any) -> Networks:
+    """The blend's networks, with `options` for `train`, whose plain steps are the same."""
+
+    def optimise(module: nn.Module, rows: tuple, _slopes: object, schedule: Schedule) -> None:
+        with standalone():
+            train(
+                module,
+                rows,
+                loss=fold.correction and fold.correction.loss,
+                optimizer=partial(adamw, lr=schedule.rate),
+                scheduler=lambda base, total: LambdaLR(base, partial(trapezoid, total=total)),
+                epochs=schedule.epochs,
+                batch_size=schedule.batch_size,
+                device=fold.device,
+                seed=schedule.seed,
+                progress=False,
+                **options,
+            )
+
+    return fit_networks(fold, optimise)
 
 
 def _co_taught(fold: Fold) -> Networks:
     """Two peers that forget, of each label, the share that T says is wrong."""
     forget = forget_rates(fold.correction.transition, fold.correction.prior).clamp(0, 0.95)
     pair = replace(fold, correction=None, effort=fold.effort._replace(peers=2))
-    return fit_networks(pair, teaching=Teaching("co_teaching", forget=forget.tolist()))
+    return _through_train(pair, teaching=Teaching("co_teaching", forget=forget.tolist()))
 
 
 _RIVALS = {
-    "SAM": partial(fit_networks, sharpness=Sharpness(rho=0.1)),
-    "BiSAM": partial(fit_networks, sharpness=Sharpness(rho=0.1, ascent="log")),
+    "SAM": partial(_through_train, sharpness=Sharpness(rho=0.1)),
+    "BiSAM": partial(_through_train, sharpness=Sharpness(rho=0.1, ascent="log")),
     "co-teaching": _co_taught,
 }
 _NETWORKS = "corrected-networks"

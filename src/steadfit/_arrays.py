@@ -192,3 +192,11 @@ def _texts(array: np.ndarray) -> list[Any]:
     if array.dtype.kind not in "OSTU":
         return []
     return [cell for cell in array.ravel().tolist() if isinstance(cell, str | bytes)]
+
+
+def even_batches(rows: Tensor, most: int) -> Sequence[Tensor]:
+    """Split rows into batches whose sizes differ by one at most.
+
+    A short last batch would take a full step on a few rows, and batch norm fails on one.
+    """
+    return rows.tensor_split(-(-len(rows) // most))

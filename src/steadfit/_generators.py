@@ -1,4 +1,7 @@
-"""Borrowing the global random generators, from which dropout, augmentation and `nn.init` draw."""
+"""Randomness: the order of an epoch's rows, and borrowing the global generators.
+
+Dropout, augmentation and `nn.init` draw from those.
+"""
 
 import os
 import random
@@ -11,6 +14,12 @@ import torch
 
 _CPU = torch.device("cpu")
 _lock = threading.RLock()
+
+
+def shuffling_generator(seed: int, epoch: int) -> torch.Generator:
+    """The one that orders an epoch's rows, alike in every process."""
+    state = np.random.SeedSequence([seed, epoch]).generate_state(1)
+    return torch.Generator().manual_seed(int(state[0]))
 
 
 @contextmanager

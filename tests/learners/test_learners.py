@@ -7,6 +7,7 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import RidgeCV
 
+from benchmarks.ablation import _through_train
 from steadfit._learners import kernel, mixture, neighbours
 from steadfit._learners.correction import Correction
 from steadfit._learners.effort import EFFORTS
@@ -153,6 +154,17 @@ def test_plain_networks_absorb_flips_and_corrected_ones_do_not(one_way):
     fold = replace(fold, effort=EFFORTS["thorough"]._replace(width=32))
     assert share_of_class_0(fit_networks(fold), class_0) < 0.85
     assert share_of_class_0(fit_networks(knowing_the_noise(fold)), class_0) > 0.92
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_the_networks_take_the_steps_of_train_and_leave_the_generators_alone(one_way, corrected):
+    fold = replace(one_way[0], effort=EFFORTS["standard"]._replace(width=32, peers=2, steps=40))
+    weights = torch.rand(len(fold.train)).double().round(decimals=1)  # Some are 0.
+    fold = replace(fold, train=replace(fold.train, weights=weights))
+    fold, before = knowing_the_noise(fold) if corrected else fold, torch.get_rng_state()
+    own = fit_networks(fold).state()
+    assert torch.get_rng_state().equal(before)
+    torch.testing.assert_close(own, _through_train(fold).state(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

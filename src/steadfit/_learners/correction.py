@@ -37,7 +37,12 @@ class Correction(NamedTuple):
         """Give q times the class weights, from the softmax of the scores."""
         likelihood = self.transition.T.to(softmax)
         joint = softmax.clamp(min=1e-20) * likelihood.index_select(0, labels)
-        return joint / (joint @ (-self.log_weights).exp().to(softmax))[:, None]
+        return joint / (joint @ (-self.log_weights).exp().to(softmax))[..., None]
+
+    def slopes(self, softmax: Tensor, labels: Tensor) -> Tensor:
+        """The gradient of `loss` by the scores."""
+        targets = self.targets(softmax, labels)
+        return softmax * targets.sum(-1, keepdim=True) - targets
 
     def loss(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Each row's forward-corrected loss, times the expected weight of its true class."""

@@ -29,6 +29,8 @@ _SMOOTH = 0.6
 _MOST_OUTPUTS = 32  # Bounds the cost of the slopes, which grows with the classes.
 _CENTRES_A_CLASS, _MOST_CENTRES = 4, 4000  # Where the classes are very many.
 _SOFTNESS = 0.05  # Smaller estimates are not told apart as ratios. Stored models rely on it.
+_JITTER = 1e-3  # Keeps the penalty positive where centres coincide.
+_ROWS_AT_ONCE = 1024  # Their similarities to the centres are all that is held in memory.
 _CELLS = 2**17  # Of a block of similarities, so that it stays in the processor's cache.
 
 
@@ -146,15 +148,18 @@ def solve_exactly(rows: Tensor, targets: Tensor, roots: Tensor, penalty: float) 
 def solve_through(
     centres: Tensor, rows: Tensor, targets: Tensor, roots: Tensor, penalty: float
 ) -> Tensor:
-    """The coefficient of each centre."""
-    # Dividing by the Cholesky factor of the centres makes the kernel's norm the plain one.
-    gram = similarity(centres.double(), centres.double()) + 1e-3 * torch.eye(len(centres))
-    upper = torch.linalg.cholesky(gram, upper=True).float()
-    features = similarity(rows, centres).mul_(roots)
-    features = torch.linalg.solve_triangular(upper, features, upper=True, left=False)
-    moments = features.T @ (targets * roots)
-    solution = _solve(lambda: (features.T @ features).double(), moments, penalty)
-    return torch.linalg.solve_triangular(upper, solution, upper=True)
+    """The coefficient of each centre. The normal equations need float64."""
+    gram = similarity(centres.double(), centres.double())
+    gram.diagonal().add_(_JITTER)
+    gram, moments = gram.mul_(penalty), gram.new_zeros(len(centres), targets.shape[1])
+    parts = (each.split(_ROWS_AT_ONCE) for each in (rows, targets, roots.double()))
+    room = gram.new_empty(min(len(rows), _ROWS_AT_ONCE), len(centres))
+    for part, own_targets, own_roots in zip(*parts, strict=True):
+        features = similarity(part, centres, out=room[: len(part)]).mul_(own_roots)
+        # NumPy sees that this product is symmetric, and does half the work.
+        gram += torch.from_numpy(features.numpy().T @ features.numpy())
+        moments.addmm_(features.T, own_targets * own_roots)
+    return _solve(gram.clone, moments, 0.0).float()
 
 
 def _solve(make_gram: Callable[[], Tensor], targets: Tensor, penalty: float | Tensor) -> Tensor:
@@ -170,9 +175,9 @@ def _solve(make_gram: Callable[[], Tensor], targets: Tensor, penalty: float | Te
     return torch.linalg.solve_triangular(lower.T, halfway, upper=True).to(targets)
 
 
-def similarity(rows: Tensor, centres: Tensor) -> Tensor:
+def similarity(rows: Tensor, centres: Tensor, out: Tensor | None = None) -> Tensor:
     """All of `similarity_blocks` in one matrix."""
-    whole, start = rows.new_empty(len(rows), len(centres)), 0
+    whole, start = rows.new_empty(len(rows), len(centres)) if out is None else out, 0
     for block in similarity_blocks(rows, centres):
         whole[start : (start := start + len(block))] = block
     return whole

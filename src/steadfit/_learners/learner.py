@@ -71,7 +71,6 @@ class Learner:
         description: One line for the report.
         corrected: Whether it trains through the transition matrix, in the second round.
         first: Whether it goes before the others, which weigh the columns by its `gains`.
-        serial: Whether its folds take turns, as `train` borrows the global random generator.
     """
 
     name: str
@@ -80,7 +79,6 @@ class Learner:
     description: str = ""
     corrected: bool = False
     first: bool = False
-    serial: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,21 +1,18 @@
-"""Small networks for tables, stacked so that the peers run as one product.
-
-The training code is imported where it is used, since prediction does without it.
-"""
+"""Small networks for tables, stacked so that the peers run as one product."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR
 
+from steadfit._learners.descent import Schedule, descend
 from steadfit._learners.fold import Fold, Inputs
 from steadfit._learners.kernel import ROWS_PER_CENTRE
 from steadfit._learners.learner import FittedLearner, Learner
@@ -126,15 +123,11 @@ def _is_small(fold: Fold) -> bool:
     return len(fold.train) <= _FEW_ROWS and fold.n_classes <= _FEW_CLASSES and not fold.wide
 
 
-def fit_networks(fold: Fold, **options: Any) -> Networks:
+def fit_networks(fold: Fold, optimise: Callable[..., None] = descend) -> Networks:
     """Train on the labels as given or, if the fold has a correction, through it.
 
     The time is fixed, as a validation loss is no guide for a network that corrects labels.
-    `options` go to `train`.
     """
-    from steadfit.training import train
-    from steadfit.training.internal import standalone
-
     rows, correction = fold.sample(len(fold.train) + len(fold.validation)), fold.correction
     narrowing = 2 if _is_small(fold) else 1
     module = TableNetwork(
@@ -144,31 +137,17 @@ def fit_networks(fold: Fold, **options: Any) -> Networks:
         n_peers=fold.effort.peers,
         generator=torch.Generator().manual_seed(fold.seed),
     )
-    with standalone():
-        train(
-            module,
-            rows,
-            loss=correction and correction.loss,
-            optimizer=partial(adamw, lr=_RATE * narrowing),
-            scheduler=lambda optimizer, total: LambdaLR(
-                optimizer, partial(_trapezoid, total=total)
-            ),
-            epochs=_epochs(fold),
-            batch_size=_batch_size(fold),
-            device=fold.device,
-            seed=fold.seed,
-            progress=False,
-            **options,
-        )
-    module.cpu()
+    schedule = Schedule(_RATE * narrowing, _epochs(fold), _batch_size(fold), fold.seed)
+    slopes = _plain_slopes if correction is None else correction.slopes
+    optimise(module.to(fold.device), rows, slopes, schedule)
+    module.cpu().eval()
     if correction is not None:
         module.layers[-1].bias.data -= correction.log_weights  # type: ignore[operator]
     return Networks(module)
 
 
-def adamw(parameters: Any, lr: float) -> torch.optim.AdamW:
-    """The optimiser of the networks, in both modes."""
-    return torch.optim.AdamW(parameters, lr, betas=(0.9, 0.95), weight_decay=0.05, fused=True)
+def _plain_slopes(softmax: Tensor, labels: Tensor) -> Tensor:
+    return softmax - nn.functional.one_hot(labels, softmax.shape[-1])
 
 
 def _batch_size(fold: Fold) -> int:
@@ -180,10 +159,6 @@ def _epochs(fold: Fold) -> int:
     epochs = steps // math.ceil(len(fold.train) / _batch_size(fold))
     least = min(_LEAST_EPOCHS, math.ceil(_ENOUGH_ROWS / len(fold.train)))
     return max(least, min(epochs, fold.effort.steps // _LEAST_STEPS_AN_EPOCH))
-
-
-def _trapezoid(step: int, total: int) -> float:
-    return min((step + 1) / max(total // 20, 1), 1.0, 2 * (1 - step / total))
 
 
 def _ramps(fold: Fold, dense: Tensor) -> Tensor:
@@ -201,6 +176,6 @@ def _ramps(fold: Fold, dense: Tensor) -> Tensor:
 
 
 LEARNERS = (
-    Learner("networks", fit_networks, _adds_to_the_others, "Small neural networks", serial=True),
-    Learner("corrected-networks", fit_networks, _can_train, corrected=True, serial=True),
+    Learner("networks", fit_networks, _adds_to_the_others, "Small neural networks"),
+    Learner("corrected-networks", fit_networks, _can_train, corrected=True),
 )

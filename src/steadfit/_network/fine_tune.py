@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from steadfit._data.encoders import load_encoder
-from steadfit._learners.networks import adamw
+from steadfit._learners.descent import adamw
 from steadfit._network.model import TunedEncoder, encode
 from steadfit._network.row_network import RowNetwork
 from steadfit._network.setup import Setup

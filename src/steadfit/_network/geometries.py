@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from steadfit._learners.networks import adamw
+from steadfit._learners.descent import adamw
 from steadfit._learners.out_of_fold import OutOfFold
 from steadfit._network.attack import ModelSelection, decide_under_attack
 from steadfit._network.row_network import RowNetwork

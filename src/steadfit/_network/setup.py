@@ -16,8 +16,8 @@ from steadfit._data.dataset import Dataset
 from steadfit._data.folds import assign_folds, split_off, validation_rows
 from steadfit._devices import current_device
 from steadfit._errors import InputError
+from steadfit._learners.descent import adamw
 from steadfit._learners.effort import Effort
-from steadfit._learners.networks import adamw
 from steadfit._learners.out_of_fold import OutOfFold, independent
 from steadfit._network.row_network import RowNetwork
 from steadfit._network.standardiser import Standardised, Standardiser

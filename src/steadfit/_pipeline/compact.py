@@ -21,8 +21,8 @@ from steadfit._data.features import fit_features
 from steadfit._data.sparse import SparseFeatures, is_sparse
 from steadfit._devices import current_device
 from steadfit._errors import InputError
+from steadfit._learners.descent import adamw
 from steadfit._learners.effort import EFFORTS
-from steadfit._learners.networks import adamw
 from steadfit._learners.out_of_fold import OutOfFold
 from steadfit._network.model import NetworkModel
 from steadfit._network.row_network import RowNetwork

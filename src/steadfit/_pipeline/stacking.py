@@ -1,6 +1,6 @@
 """Steps 2 and 3: cross-fit the learners, then stack them under the noise model."""
 
-from collections import ChainMap
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -80,20 +80,17 @@ class CrossFit:
         check_memory(len(self.inputs), first.n_classes, first.n_columns, n_learners)
         correction = Correction.of(noise, len(self.inputs)) if noise and due else None
         self.folds = [replace(fold, correction=correction) for fold in self.folds]
-        every = list(range(len(self.folds)))
         title = "Training again, allowing for wrong labels" if noise else "Training"
-        with progress_bar(title, len(due) * len(every)) as advance, noting_warnings():
+        with progress_bar(title, len(due) * len(self.folds)) as advance, noting_warnings():
             for wave in ([each for each in due if each.first == first] for first in (True, False)):
                 tasks = [
-                    partial(_fit_folds, each, {at: self.folds[at] for at in batch}, self.fold_of)
-                    for each in sorted(wave, key=lambda each: not each.serial)
-                    for batch in ([every] if each.serial else [[at] for at in every])
+                    partial(_fit_fold, each, fold, np.flatnonzero(self.fold_of == at))
+                    for each in wave
+                    for at, fold in enumerate(self.folds)
                 ]
-                done = dict(ChainMap(*run_tasks(tasks, lambda batch: advance(len(batch)))))
+                done = deque(run_tasks(tasks, lambda _: advance(1)))
                 for each in wave:
-                    self._keep(
-                        each.name, *zip(*(done.pop((each.name, at)) for at in every), strict=True)
-                    )
+                    self._keep(each.name, *zip(*(done.popleft() for _ in self.folds), strict=True))
         if not self.logits:
             note("No learner learnt anything: the model knows only the class sizes.", caution=True)
             self.fitted["class sizes"] = fitted = [Constant.of(fold) for fold in self.folds]
@@ -164,24 +161,19 @@ def blend_of(
         return model_the_noise(folds, learners, stated)
 
 
-def _fit_folds(
-    learner: Learner, folds: dict[int, Fold], fold_of: np.ndarray
-) -> dict[tuple[str, int], tuple[FittedLearner, Tensor]]:
-    """Give each fold's fitted learner, with its logits for the rows that it did not see."""
-    done = {}
-    for index, fold in folds.items():
-        held = fold.train.source.take(np.flatnonzero(fold_of == index))
-        try:
-            fitted = learner.fit(fold)
-            logits = fitted.chunked_logits(held, fold.n_classes, torch.float32)
-            if not logits.amax(1).isfinite().all():
-                raise FloatingPointError("its predictions hold NaN or infinity")
-        except (ArithmeticError, RuntimeError, ValueError) as error:
-            if is_out_of_memory(error) or (isinstance(error, InputError) and not learner.corrected):
-                raise
-            cause = f"{type(error).__name__}: {error}"
-            note(f"The learner {learner.name!r} failed in a fold ({cause:.200}).", caution=True)
-            fitted = Constant.of(fold)
-            logits = fitted.logits(held)
-        done[learner.name, index] = fitted, logits.float()
-    return done
+def _fit_fold(learner: Learner, fold: Fold, held_out: np.ndarray) -> tuple[FittedLearner, Tensor]:
+    """Give the fitted learner, with its logits for the rows that it did not see."""
+    held = fold.train.source.take(held_out)
+    try:
+        fitted = learner.fit(fold)
+        logits = fitted.chunked_logits(held, fold.n_classes, torch.float32)
+        if not logits.amax(1).isfinite().all():
+            raise FloatingPointError("its predictions hold NaN or infinity")
+    except (ArithmeticError, RuntimeError, ValueError) as error:
+        if is_out_of_memory(error) or (isinstance(error, InputError) and not learner.corrected):
+            raise
+        cause = f"{type(error).__name__}: {error}"
+        note(f"The learner {learner.name!r} failed in a fold ({cause:.200}).", caution=True)
+        fitted = Constant.of(fold)
+        logits = fitted.logits(held)
+    return fitted, logits.float()

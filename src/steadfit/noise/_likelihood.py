@@ -90,6 +90,7 @@ def _fit_with_flips(
             log_transition, of_flips = flips.log_cells(*evidence.cells), flips.cost(counts)
         value, slopes = misfit(weights, bias, log_transition.detach())
         value, gradients = _with_priors(evidence, weights, bias, value + of_flips.item(), slopes)
+        assert slopes.log_transition is not None
         tangent = of_flips + (log_transition * slopes.log_transition).sum()
         return value, [*gradients, *torch.autograd.grad(tangent, free)]
 

@@ -48,7 +48,7 @@ def descend(cost: Cost, parameters: list[Tensor], n_rows: Tensor, *, bounded: in
     def place(vector: np.ndarray) -> None:
         vector = vector * units
         for array, end in zip(arrays, ends, strict=True):
-            array.flat = vector[end - array.size : end]
+            array.flat[:] = vector[end - array.size : end]
 
     def value_and_gradient(vector: np.ndarray) -> tuple[float, np.ndarray]:
         place(vector)

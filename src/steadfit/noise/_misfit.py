@@ -43,10 +43,10 @@ class Misfit:
         step = max(1, _BLOCK_CELLS // evidence.allowed.shape[1])
         for start in range(0, len(evidence.labels), step):
             part = evidence.take(rows := slice(start, start + step))
-            by_column = part.allowed, part.classes, part.log_counts
-            turned = (each if each is None else each.T.contiguous() for each in by_column)
-            log_probs = part.log_probs.mT.flatten(1)
-            block = _Block(rows, log_probs, part.labels, part.weights, *turned)
+            log_probs, allowed = part.log_probs.mT.flatten(1), part.allowed.T.contiguous()
+            shortlist = (part.classes, part.log_counts)
+            turned = (each if each is None else each.T.contiguous() for each in shortlist)
+            block = _Block(rows, log_probs, part.labels, part.weights, allowed, *turned)
             if log_transition is not None:
                 block = block._replace(likelihood=_likelihood(block, log_transition))
             self._blocks.append(block)
@@ -60,7 +60,7 @@ class Misfit:
         for block in self._blocks:
             rows, log_probs, labels, counted, likelihood, classes, log_counts = block
             p = (weights @ log_probs).view_as(likelihood)
-            p += bias[:, None] if classes is None else bias[classes].add_(log_counts)
+            p += bias[:, None] if log_counts is None else bias[classes].add_(log_counts)
             p = p.sub_(p.amax(0)).clamp_(min=-200).exp_()
             q = p * (likelihood if log_transition is None else _likelihood(block, log_transition))
             totals, explained = p.sum(0), q.sum(0)

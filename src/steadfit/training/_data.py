@@ -51,14 +51,6 @@ def labels_of(targets: Tensor) -> Tensor:
     return targets if targets.ndim == 1 else targets.argmax(-1)
 
 
-def even_batches(rows: Tensor, most: int) -> Sequence[Tensor]:
-    """Split rows into batches whose sizes differ by one at most.
-
-    A short last batch would take a full step on a few rows, and batch norm fails on one.
-    """
-    return rows.tensor_split(-(-len(rows) // most))
-
-
 class Minibatch(NamedTuple):
     """Some rows on the device. Unlabelled rows have empty targets."""
 

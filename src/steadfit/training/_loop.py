@@ -7,18 +7,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from steadfit._arrays import even_batches
 from steadfit._errors import InputError, SteadfitWarning
+from steadfit._generators import shuffling_generator
 from steadfit._progress import progress_bar
 from steadfit.objectives.internal import Verdict, warn_if_missed
 from steadfit.teaching import Selector
 from steadfit.teaching.internal import RAMP, default_ramp
 from steadfit.training._checkpoint import Checkpoint, check_storable
 from steadfit.training._criterion import Criterion
-from steadfit.training._data import Rows, even_batches
+from steadfit.training._data import Rows
 from steadfit.training._fixmatch import FixMatch, PseudoLabeller
 from steadfit.training._identity import identity
 from steadfit.training._judge import Judge
@@ -140,9 +141,7 @@ class Run:
         settings, world = self.settings, self.world
         # All randomness follows from the seed and the epoch, so a checkpoint needs to hold none.
         world.reseed(settings.seed, epoch + 1)
-        shared_seed = np.random.SeedSequence([settings.seed, epoch]).generate_state(1)[0]
-        generator = torch.Generator().manual_seed(int(shared_seed))
-        active = self.data.active
+        generator, active = shuffling_generator(settings.seed, epoch), self.data.active
         order = active[torch.randperm(len(active), generator=generator)]
         row_sets = even_batches(order, settings.batch_size * settings.accumulate)
         batches = self.data.batches([world.share(rows) for rows in row_sets])

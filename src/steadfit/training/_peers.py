@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from steadfit._arrays import even_batches
 from steadfit._errors import InputError, SteadfitWarning
-from steadfit.training._data import Inputs, Minibatch, Rows, even_batches
+from steadfit.training._data import Inputs, Minibatch, Rows
 from steadfit.training._world import World
 
 

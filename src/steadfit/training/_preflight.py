@@ -5,11 +5,12 @@ import warnings
 import torch
 from torch import Tensor
 
+from steadfit._arrays import even_batches
 from steadfit._errors import InputError, SteadfitWarning, listing
 from steadfit.objectives.internal import Goal, bind_goal
 from steadfit.teaching.internal import check_peer_count
 from steadfit.training._checkpoint import crc32
-from steadfit.training._data import Inputs, Rows, even_batches, labels_of, map_tensors
+from steadfit.training._data import Inputs, Rows, labels_of, map_tensors
 from steadfit.training._peers import Peers, make_trainable
 from steadfit.training._settings import Settings
 from steadfit.training._world import World

@@ -6,9 +6,10 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor, nn
 
+from steadfit._arrays import even_batches
 from steadfit._errors import InputError
 from steadfit.training._augment import Augment
-from steadfit.training._data import Inputs, Rows, even_batches
+from steadfit.training._data import Inputs, Rows
 from steadfit.training._peers import Network
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
