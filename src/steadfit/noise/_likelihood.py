@@ -14,7 +14,7 @@ from torch.nn.functional import logsigmoid
 from steadfit._crowded import CROWDED, compact, identity, zeros
 from steadfit.noise._combiner import Combiner
 from steadfit.noise._evidence import Evidence, safe_log
-from steadfit.noise._minimise import descend, minimise, normal_cost
+from steadfit.noise._minimise import lbfgs, minimise, normal_cost
 from steadfit.noise._misfit import Misfit, Slopes
 
 # Standard deviations of the priors, on the logit scale.
@@ -40,7 +40,7 @@ def fit_combiner(evidence: Evidence, transition: Tensor, start: Combiner | None 
     def cost() -> tuple[float, list[Tensor]]:
         return _with_priors(evidence, weights, bias, *misfit(weights, bias))
 
-    descend(cost, [weights, bias], evidence.weights.sum(), bounded=len(weights))
+    lbfgs(cost, [weights, bias], evidence.weights.sum(), bounded=len(weights))
     return Combiner(weights, bias, transition)
 
 
@@ -94,7 +94,7 @@ def _fit_with_flips(
         tangent = of_flips + (log_transition * slopes.log_transition).sum()
         return value, [*gradients, *torch.autograd.grad(tangent, free)]
 
-    descend(cost, [weights, bias, *free], evidence.weights.sum(), bounded=len(weights))
+    lbfgs(cost, [weights, bias, *free], evidence.weights.sum(), bounded=len(weights))
     return Combiner(weights, bias, flips.transition())
 
 

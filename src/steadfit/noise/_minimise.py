@@ -31,10 +31,10 @@ def minimise(cost: Callable[[], Tensor], parameters: list[Tensor], n_rows: Tenso
         value = cost()
         return value.item(), torch.autograd.grad(value, parameters)
 
-    descend(with_gradient, parameters, n_rows)
+    lbfgs(with_gradient, parameters, n_rows)
 
 
-def descend(cost: Cost, parameters: list[Tensor], n_rows: Tensor, *, bounded: int = 0) -> None:
+def lbfgs(cost: Cost, parameters: list[Tensor], n_rows: Tensor, *, bounded: int = 0) -> None:
     """Run L-BFGS-B in place. The first `bounded` values may not go below 0.
 
     Among many classes, one class's parameter has little curvature. It is then searched in larger
@@ -58,9 +58,10 @@ def descend(cost: Cost, parameters: list[Tensor], n_rows: Tensor, *, bounded: in
 
     start = parameters_to_vector(parameters).detach().numpy() / units
     bounds = Bounds(np.where(np.arange(len(start)) < bounded, 0, -np.inf), np.inf)
-    options = {"maxiter": 200, "ftol": 1e-8, "gtol": 1e-6}
+    # The learners' weights are nearly collinear, and a long memory saves a quarter of the steps.
+    options = {"maxiter": 200, "ftol": 1e-8, "gtol": 1e-6, "maxcor": 30}
     if widths.max() > _MANY_CLASSES:
-        options |= {"maxiter": 25, "ftol": 1e-4}
+        options |= {"maxiter": 25, "ftol": 1e-4, "maxcor": 10}
     # SciPy's own BLAS threads would spin against torch's.
     with _libraries().limit(limits=1, user_api="blas"):
         result = minimize(value_and_gradient, start, jac=True, bounds=bounds, options=options)
