@@ -1,8 +1,8 @@
 """BiSAM against SAM and the base optimiser, on images with clean and wrong labels and on CoLA.
 
 The paper is "Improving SAM Requires Rethinking its Optimization Formulation" (ICML 2024).
-Parts for --only: mnist, mnist-noisy, cifar-noisy, cola; with --full: cifar, cifar-noisy, cola.
-Those of --full need a GPU. MNIST is not in the paper: a CPU can memorise it.
+Parts for --only: mnist, mnist-noisy, cifar-noisy, embedded-noisy, cola; with --full: cifar,
+cifar-noisy, cola. Those of --full need a GPU. MNIST is not in the paper: a CPU can memorise it.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR
 
 from benchmarks.harness import Record, Run, mean_and_spread, print_table
 from benchmarks.images import FlattenPixels, Images, cifar10, digits, mnist
-from benchmarks.papers import _cola
+from benchmarks.papers import _cola, _embedded
 from benchmarks.papers._tuning import best_value
 from steadfit import train
 from steadfit._devices import choose_device
@@ -79,21 +79,25 @@ def strided_cnn() -> nn.Module:
 RECIPES = {
     "mnist": Recipe(partial(mlp, 196, 10, hidden=(256,), dropout=0), 50, n_rows=1536),
     "cifar": Recipe(strided_cnn, 20),
+    "embedded": Recipe(partial(_embedded.head, _embedded.WIDTH), 20),
 }
 SMOKE = {
     "mnist": Recipe(partial(mlp, 64, 10, hidden=(256,), dropout=0), 25, n_rows=256),
     "cifar": Recipe(partial(small_cnn, 10, channels=1, width=16), 10, n_rows=256),
+    "embedded": Recipe(partial(_embedded.head, 64), 5, n_rows=256),
 }
 FULL = Recipe(partial(wide_resnet, 10), 200, augment=crop_and_mirror)
 
 
 @cache
 def load_images(run: Run, data: str) -> Images:
+    if data == "embedded" and not run.smoke:
+        return _embedded.embedded_cifar10(run, quickest_precision())
     images = digits() if run.smoke else mnist(run) if data == "mnist" else cifar10(run)
     rows = torch.randperm(len(images.y_train), generator=torch.Generator().manual_seed(0))
 
     def prepare(pixels: Tensor) -> Tensor:
-        if data == "mnist":
+        if data != "cifar":
             return F.avg_pool2d(pixels.float(), 1 if run.smoke else 2).flatten(1) / 255
         return pixels.to(choose_device("auto")) / 64 - 2
 
@@ -130,7 +134,7 @@ def fit_images(data: str, rate: float, run: Run, method: str, value: float, seed
         scheduler=CosineAnnealingLR,
         epochs=recipe.epochs,
         batch_size=128,
-        precision=quickest_precision() if data == "cifar" and not run.smoke else "float32",
+        precision=quickest_precision() if data != "mnist" and not run.smoke else "float32",
         device=x.device,
         seed=seed,
         progress=False,
@@ -203,13 +207,14 @@ TEXT_RATE = Knob("rate", (2e-5, 4e-5, 8e-5), 2, 2e-5)
 TASKS = {
     "cifar": image_task("cifar", "CIFAR-10", 0),
     "cifar-noisy": image_task("cifar", "CIFAR-10", NOISE_RATE),
+    "embedded-noisy": image_task("embedded", "CIFAR-10, embedded", NOISE_RATE),
     "mnist": image_task("mnist", "MNIST", 0),
     "mnist-noisy": image_task("mnist", "MNIST", NOISE_RATE),
     "cola": Task(
         "CoLA", "MCC", fit_cola, {"AdamW": TEXT_RATE, "SAM": TEXT_RADIUS, "BiSAM": TEXT_RADIUS}
     ),
 }
-PARTS = ("mnist", "mnist-noisy", "cifar-noisy", "cola")
+PARTS = ("mnist", "mnist-noisy", "cifar-noisy", "embedded-noisy", "cola")
 FULL_PARTS = ("cifar", "cifar-noisy", "cola")
 
 

@@ -10,14 +10,14 @@ from benchmarks.papers._tuning import best_value
 
 
 def test_every_method_learns_the_digits_and_every_task_is_reported(tmp_path, capsys):
-    only = ("cifar-noisy", "mnist-noisy", "cola")
+    only = ("cifar-noisy", "embedded-noisy", "mnist-noisy", "cola")
     results = bisam.main(Run(tmp_path, tmp_path, smoke=True, seeds=1, only=only))
-    for task in only[:2]:
+    for task in only[:3]:
         scores = [records[0]["score"] for records in results[task].values()]
         assert min(scores) > 25
         assert len(set(scores)) > 2
     assert list(results["cola"]) == ["AdamW", "SAM", "BiSAM"]
-    assert capsys.readouterr().out.count("| BiSAM |") == 3
+    assert capsys.readouterr().out.count("| BiSAM |") == 4
     assert (tmp_path / "bisam.png").stat().st_size
 
 
