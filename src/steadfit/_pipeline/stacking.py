@@ -1,6 +1,5 @@
 """Steps 2 and 3: cross-fit the learners, then stack them under the noise model."""
 
-from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -83,14 +82,18 @@ class CrossFit:
         title = "Training again, allowing for wrong labels" if noise else "Training"
         with progress_bar(title, len(due) * len(self.folds)) as advance, noting_warnings():
             for wave in ([each for each in due if each.first == first] for first in (True, False)):
-                tasks = [
-                    partial(_fit_fold, each, fold, np.flatnonzero(self.fold_of == at))
-                    for each in wave
+                # The learners alternate, as two networks would wait for each other's Python lock.
+                tasks = {
+                    (each.name, at): partial(_fit_fold, each, fold, self.fold_of == at)
                     for at, fold in enumerate(self.folds)
-                ]
-                done = deque(run_tasks(tasks, lambda _: advance(1)))
+                    for each in reversed(wave)
+                }
+                done = dict(
+                    zip(tasks, run_tasks([*tasks.values()], lambda _: advance(1)), strict=True)
+                )
                 for each in wave:
-                    self._keep(each.name, *zip(*(done.popleft() for _ in self.folds), strict=True))
+                    own = (done.pop((each.name, at)) for at in range(len(self.folds)))
+                    self._keep(each.name, *zip(*own, strict=True))
         if not self.logits:
             note("No learner learnt anything: the model knows only the class sizes.", caution=True)
             self.fitted["class sizes"] = fitted = [Constant.of(fold) for fold in self.folds]
@@ -163,7 +166,7 @@ def blend_of(
 
 def _fit_fold(learner: Learner, fold: Fold, held_out: np.ndarray) -> tuple[FittedLearner, Tensor]:
     """Give the fitted learner, with its logits for the rows that it did not see."""
-    held = fold.train.source.take(held_out)
+    held = fold.train.source.take(np.flatnonzero(held_out))
     try:
         fitted = learner.fit(fold)
         logits = fitted.chunked_logits(held, fold.n_classes, torch.float32)
