@@ -1,14 +1,17 @@
 """CIFAR-10 as a pretrained encoder sees it, which lets a CPU reach a deep network's accuracy."""
 
+from functools import cache
+from typing import Any
+
 import torch
 import torch.nn.functional as F
-import transformers
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from benchmarks.harness import Run
 from benchmarks.images import Images, cifar10
 from steadfit._data.encoder_spec import DEFAULT_ENCODERS
+from steadfit._data.encoders import load_encoder, pin_encoder
 
 WIDTH = 384
 SIDE = 168  # Twelve of the encoder's patches each way, at half the cost of its own 224 pixels.
@@ -23,16 +26,20 @@ def head(n_inputs: int) -> nn.Module:
     )
 
 
+@cache
+def _encoder(dtype: torch.dtype) -> Any:
+    return load_encoder(pin_encoder("image", DEFAULT_ENCODERS["image"])).to(dtype)
+
+
 @torch.no_grad()
 def embed(images: Tensor, precision: str) -> Tensor:
-    name = DEFAULT_ENCODERS["image"]
-    encoder = transformers.AutoModel.from_pretrained(name, dtype=getattr(torch, precision))
-    processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")
+    encoder = _encoder(dtype := getattr(torch, precision))
+    processor = encoder.processor
     mean, spread = torch.tensor([processor.image_mean, processor.image_std])[..., None, None]
     embeddings = torch.empty(len(images), WIDTH)
     for batch, out in zip(images.split(16), embeddings.split(16), strict=True):
         pixels = (F.interpolate(batch / 255, SIDE, mode="bicubic") - mean) / spread
-        out.copy_(encoder(pixels.to(encoder.dtype)).pooler_output)
+        out.copy_(encoder.pool({"pixel_values": pixels.to(dtype)}))
     return embeddings
 
 

@@ -82,7 +82,7 @@ class CrossFit:
         title = "Training again, allowing for wrong labels" if noise else "Training"
         with progress_bar(title, len(due) * len(self.folds)) as advance, noting_warnings():
             for wave in ([each for each in due if each.first == first] for first in (True, False)):
-                # The learners alternate, as two networks would wait for each other's Python lock.
+                # Alternating the learners, networks first, was the quickest order on two threads.
                 tasks = {
                     (each.name, at): partial(_fit_fold, each, fold, self.fold_of == at)
                     for at, fold in enumerate(self.folds)
