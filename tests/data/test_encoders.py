@@ -56,6 +56,18 @@ def test_text_embeds_as_the_library_does_beside_ngrams_and_numbers(features):
     assert encoded.ngrams.shape[0] == len(encoded.numbers) == 5
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("bias", [True, False])
+def test_onednn_multiplies_in_float32_whatever_the_strides(bias):
+    layer = torch.nn.Linear(6, 4, bias=bias).requires_grad_(False)
+    layer.weight.data = torch.randn(6, 4).T
+    rows = torch.randn(3, 5, 6)
+    for view in rows, rows[:, 0], rows.transpose(0, 1), rows[0, 0]:
+        with torch.autocast("cpu"):
+            found = encoders._through_onednn(layer, view)
+        torch.testing.assert_close(found, layer(view))
+
+
 def test_the_cache_spares_the_encoder(features, monkeypatch):
     first = features.transform(FRAME).embeddings
     monkeypatch.setattr(encoders, "frozen_encoder", None)

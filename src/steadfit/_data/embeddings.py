@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from steadfit._data.encoders import Encoder
 
 _BATCH = {"text": 32, "image": 16}  # Small, so that little of a batch is padding or held in memory.
-_BATCHES_A_TASK, _TASKS_AT_ONCE = 8, 1000
+_BATCHES_A_TASK, _TASKS_AT_ONCE = 16, 500
 _FORMAT = 1  # Raised whenever the same cell would embed differently.
 
 

@@ -219,9 +219,14 @@ def load_encoder(spec: EncoderSpec, *, seed: int = 0) -> Encoder:
 
 
 def _through_onednn(layer: nn.Linear, rows: Tensor) -> Tensor:
-    """Torch multiplies float32 with MKL, which is half as fast as oneDNN on AMD processors."""
-    with torch.autocast("cpu", enabled=False):
-        return nn.functional.linear(rows.float().to_mkldnn(), layer.weight, layer.bias).to_dense()
+    """Torch multiplies float32 with MKL, which is half as fast as oneDNN on some AMD processors.
+
+    This is the operator that `torch.compile` uses. Going through `to_mkldnn` would copy the rows
+    there and back, which costs a tenth of the time.
+    """
+    return torch.ops.mkldnn._linear_pointwise(
+        rows.float(), layer.weight, layer.bias, "none", [], ""
+    )
 
 
 @lru_cache(maxsize=2)
