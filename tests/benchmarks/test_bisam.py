@@ -1,11 +1,13 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 import transformers
+from sklearn.datasets import load_sample_images
 
 from benchmarks.harness import Run
-from benchmarks.papers import _cola, bisam
+from benchmarks.papers import _cola, _embedded, bisam
 from benchmarks.papers._tuning import best_value
 
 
@@ -60,3 +62,16 @@ def test_the_full_recipes_augmentation_moves_pixels_and_invents_none():
     assert changed.shape == images.shape
     assert not changed.equal(images)
     assert torch.isin(changed[changed != 0], images).all()
+
+
+def test_the_quick_embedding_of_an_image_is_close_to_the_librarys_own():
+    pixels = torch.tensor(np.stack(load_sample_images().images))[:, 100:324:7, 200:424:7]
+    encoder = _embedded._encoder(torch.float32)
+    size = {"shortest_edge": _embedded.SIDE}
+    inputs = encoder.processor(
+        list(pixels.numpy()), size=size, do_center_crop=False, return_tensors="pt"
+    )
+    with torch.no_grad():
+        expected = encoder.pool(dict(inputs))
+    found = _embedded.embed(pixels.permute(0, 3, 1, 2), "float32")
+    assert torch.cosine_similarity(found, expected).min() > 0.95
