@@ -96,6 +96,7 @@ VARIANTS = {
     DEFAULT: Variant(),
     **{f"without {each.name}": Variant((each.name,)) for each in DEFAULT_LEARNERS},
     "without both kinds of trees": Variant(("trees", "corrected-trees")),
+    "without the mixture and the neighbours": Variant(("mixture", "neighbours")),
     "without the second round": Variant(_SECOND_ROUND),
     "without the noise model": Variant(_SECOND_ROUND, noise_model=False),
     "with the rule tuned on the given labels": Variant(corrected_rule=False),
