@@ -150,6 +150,17 @@ def test_ignored_and_unweighted_rows_count_for_nothing(settings):
     assert_same(step.loss, expected.loss, 1e-10)
 
 
+@pytest.mark.parametrize("n_ignored", [0, 2])
+def test_a_single_batch_gives_the_same_bits_without_weights_as_with_ones(settings, n_ignored):
+    x, y = rows(13, dtype=torch.float32)
+    y[:n_ignored] = -100
+    bare, weighted = (sgd(network(dtype=torch.float32), settings) for _ in range(2))
+    for _ in range(3):
+        expected = weighted.minimize(Batch(x, y, weights=torch.ones(13)))
+        assert torch.equal(bare.minimize(Batch(x, y)).loss, expected.loss)
+    assert torch.equal(flat(bare.model), flat(weighted.model))
+
+
 def test_a_batch_without_valid_rows_moves_nothing(settings):
     opt, (x, y) = sgd(network(), settings), rows()
     for _ in range(2):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -78,10 +79,7 @@ def sweep(
                 for part in group:
                     # Moving the weights spoils the graphs that were made before.
                     part.first(reuse=group is groups[0] and not passes.is_noisy, sync=False)
-            with passes.second(more=group is not groups[-1]) as needed:
-                for part in group if needed else ():
-                    with passes.replicas.local(part is not parts[-1]):
-                        part.second()
+            passes.repeat(partial(_second_passes, group, parts[-1]), more=group is not groups[-1])
     return sum((part.mean for part in parts[1:]), parts[0].mean), [part.outputs for part in parts]
 
 
@@ -185,15 +183,32 @@ class _Part:
         return kept * (shares.sum(-1, keepdim=True) / nonzero(kept.sum(-1, keepdim=True)))
 
 
+def _second_passes(group: list[_Part], last: _Part) -> None:
+    for part in group:
+        with part.passes.replicas.local(part is not last):
+            part.second()
+
+
 def _shares(passes: Passes, batches: Sequence[Batch]) -> list[Tensor]:
     """Scale the row weights so that each peer's sum to 1, on average over the processes."""
     dtype = torch.promote_types(passes.weights.parameters[0].dtype, torch.float32)
+    if len(batches) == 1 and passes.replicas.alone and _counts_evenly(batch := batches[0]):
+        # The same numbers as below, whose five operations would add 2% to a small model's step.
+        return [batch.targets.new_full(batch.targets.shape, 1 / len(batch.targets), dtype=dtype)]
     weights = [_row_weights(batch, passes.weights.stacked).to(dtype) for batch in batches]
     total = weights[0].sum(-1, keepdim=True)
     for other in weights[1:]:
         total = total + other.sum(-1, keepdim=True)
     total = nonzero(passes.replicas.mean(total))
     return [part / total for part in weights]
+
+
+def _counts_evenly(batch: Batch) -> bool:
+    """Tell whether all rows weigh alike, if that takes no waiting for an accelerator."""
+    targets = batch.targets
+    if batch.weights is not None or not targets.is_cpu or targets.ndim != 1:
+        return False
+    return bool(labels := targets.tolist()) and IGNORE_INDEX not in labels
 
 
 def _row_weights(batch: Batch, stacked: bool) -> Tensor:

@@ -103,13 +103,19 @@ class Passes:
             yield ascent is not None
         self._end_second(sums, first, ascent, more)
 
-    def repeat(self, closure: Callable[[], object], random: RandomState) -> None:
-        """Make a step's only second pass. On a small model `second`'s generator would show."""
-        sums, first, ascent = self._start_second(False)
+    def repeat(
+        self,
+        closure: Callable[[], object],
+        replay: AbstractContextManager = NOTHING,
+        *,
+        more: bool = False,
+    ) -> None:
+        """Call for a second pass if one is needed. On a small model, `second` would be slower."""
+        sums, first, ascent = self._start_second(more)
         if ascent is not None:
-            with ascent, self.buffers.held(), random.replayed():
+            with ascent, self.buffers.held(), replay:
                 closure()
-        self._end_second(sums, first, ascent, False)
+        self._end_second(sums, first, ascent, more)
 
     def finish_single(self) -> None:
         """Stand in for `second` in a `single` step whose caller makes no second pass."""

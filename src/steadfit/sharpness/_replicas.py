@@ -17,6 +17,7 @@ class Replicas:
     def __init__(self, model: nn.Module) -> None:
         wrappers = (part for part in model.modules() if isinstance(part, DistributedDataParallel))
         self._wrapper = next(wrappers, None)
+        self.alone = self._wrapper is None
         self.module = model if self._wrapper is None else self._wrapper.module
 
     def local(self, enabled: bool = True) -> AbstractContextManager:

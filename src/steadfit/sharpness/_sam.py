@@ -256,7 +256,7 @@ class SAM(Optimizer):
         random = passes.random_state()
         with passes.replicas.local(), passes.first():
             loss = (ascent_closure or closure)()
-        passes.repeat(closure, random)
+        passes.repeat(closure, random.replayed())
         return loss
 
     def _mark(self) -> tuple[int, int] | None:
