@@ -109,7 +109,7 @@ def ascent_losses(logits: Tensor, targets: Tensor, weights: Tensor, phi: Phi) ->
 
 def widened(logits: Tensor) -> Tensor:
     """Bring half-precision logits to float32."""
-    return logits if logits.dtype == torch.float64 else logits.float()
+    return logits if logits.dtype in (torch.float32, torch.float64) else logits.float()
 
 
 def nonzero(total: Tensor) -> Tensor:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import torch
@@ -80,7 +81,7 @@ def sweep(
                     # Moving the weights spoils the graphs that were made before.
                     part.first(reuse=group is groups[0] and not passes.is_noisy, sync=False)
             passes.repeat(partial(_second_passes, group, parts[-1]), more=group is not groups[-1])
-    return sum((part.mean for part in parts[1:]), parts[0].mean), [part.outputs for part in parts]
+    return reduce(add, [part.mean for part in parts]), [part.outputs for part in parts]
 
 
 def as_inputs(inputs: Any, like: Tensor) -> Any:
@@ -170,7 +171,7 @@ class _Part:
     def _backward(self, losses: Tensor, shares: Tensor, wanted: list[Tensor] | None = None) -> None:
         shares = shares if self.scaler is None else self.scaler.scale(shares)
         shares = shares if shares.ndim == losses.ndim else shares.expand_as(losses)
-        losses.backward(shares, inputs=wanted)
+        torch.autograd.backward((losses,), (shares,), inputs=wanted)
 
     def _sharpest(self, perturbed: Tensor) -> Tensor:
         """Move all the weight onto the rows whose loss rose most (ESAM's data selection)."""
