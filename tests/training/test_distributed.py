@@ -1,5 +1,7 @@
 """Two processes against one. Starting them is slow, so one launch makes all the runs."""
 
+import atexit
+import gc
 import os
 import runpy
 import socket
@@ -92,6 +94,8 @@ def test_two_processes_agree_with_each_other_and_with_one(tmp_path):
     )
     assert launch.returncode == 0, launch.stderr
     assert "SteadfitWarning" not in launch.stderr
+    threads = [(tmp_path / f"{rank}.threads").read_text() for rank in range(2)]
+    assert "gloo" not in "".join(threads)  # One that outlives Python can abort the process.
     first, second = (load_file(tmp_path / f"{rank}.safetensors") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     alone = all_runs(tmp_path / "alone", 0)
@@ -102,7 +106,13 @@ def test_two_processes_agree_with_each_other_and_with_one(tmp_path):
     assert float(report.split()[-1]) > 0.8
 
 
+def list_threads(path):
+    path.write_text("".join(name.read_text() for name in Path("/proc/self/task").glob("*/comm")))
+
+
 if __name__ == "__main__":
+    gc.disable()  # So that no chance collection frees the process group.
     own_rank = int(os.environ["RANK"])
+    atexit.register(list_threads, Path(f"{own_rank}.threads"))  # It runs after steadfit's handler.
     save_file(all_runs("together", own_rank), f"{own_rank}.safetensors")
     runpy.run_path(str(EXAMPLE), run_name="__main__")

@@ -1,12 +1,14 @@
 """Where a run takes place: its device, its precision, and its fellow processes under torchrun."""
 
 import atexit
+import gc
 import os
 import random
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Literal
 
 import numpy as np
@@ -123,6 +125,8 @@ def join_world(device: str | torch.device, precision: Precision) -> World:
     launched = int(os.environ.get("WORLD_SIZE", "1")) > 1 and "RANK" in os.environ
     chosen = choose_device(device, launched=launched)
     if launched and not dist.is_initialized():
+        # Imported later, as torch would, this module keeps the group in its default arguments.
+        import_module("torch.distributed.nn")
         dist.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
         atexit.register(_leave)
     if dist.is_available() and dist.is_initialized():
@@ -131,5 +135,7 @@ def join_world(device: str | torch.device, precision: Precision) -> World:
 
 
 def _leave() -> None:
+    """Gloo's threads end with the group's last reference. One that outlives Python may abort it."""
     if dist.is_initialized():
+        gc.collect()  # The wrappers of finished runs lie in cycles, and hold the group.
         dist.destroy_process_group()
