@@ -66,5 +66,5 @@ def main(run: Run) -> None:
         ]
         ratios = [mean_and_spread((r[name] / r[one] for r in records), 2) for name in others]
         rows.append([f"{width}, {width}", mean_and_spread((r[one] for r in records), 2), *ratios])
-    title = "CPU time of a step, over one network's (goal for two stacked: at most 1.6)"
+    title = "CPU time of a step, over one network's"
     print_table(title, ["hidden layers", f"{one} (ms)", *others], rows)

@@ -60,7 +60,7 @@ def main(run: Run) -> None:
             cells = (mean_and_spread((r[name] for r in records), n) for name, n in columns.items())
             rows.append([n_classes, objective + " with coverage" * bool(rule), *cells])
     print_table(
-        "The SelMix gain for K classes (goal at 1,000: under 30 products, memory O(K^2))",
+        "The SelMix gain for K classes",
         ["K", "objective", "CPU s", "float64 products", "float32 products", "peak K x K matrices"],
         rows,
     )
