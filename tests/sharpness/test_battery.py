@@ -151,13 +151,16 @@ def test_ignored_and_unweighted_rows_count_for_nothing(settings):
 
 
 @pytest.mark.parametrize("n_ignored", [0, 2])
-def test_a_single_batch_gives_the_same_bits_without_weights_as_with_ones(settings, n_ignored):
+def test_a_single_batch_takes_the_same_step_without_weights_as_with_ones(settings, n_ignored):
     x, y = rows(13, dtype=torch.float32)
     y[:n_ignored] = -100
     bare, weighted = (sgd(network(dtype=torch.float32), settings) for _ in range(2))
     for _ in range(3):
         expected = weighted.minimize(Batch(x, y, weights=torch.ones(13)))
-        assert torch.equal(bare.minimize(Batch(x, y)).loss, expected.loss)
+        step = bare.minimize(Batch(x, y))
+        assert_same(step.loss, expected.loss, 1e-6)
+        assert torch.equal(*step.outputs, *expected.outputs)
+        assert not any(each.requires_grad for each in (step.loss, *step.outputs))
     assert torch.equal(flat(bare.model), flat(weighted.model))
 
 

@@ -91,3 +91,16 @@ def test_minimize_names_the_wrong_shape():
         opt.minimize(Batch(x, y, weights=torch.ones(3)))
     with pytest.raises(InputError, match="one logit"):
         sgd(nn.Linear(4, 1).double()).minimize(Batch(x, y))
+
+
+@pytest.mark.parametrize("weights", [None, torch.ones(4)])
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [((4,), "logit per class"), ((4, 1), "logit per class"), ((4, 4, 3), "one value per row")],
+)
+def test_minimize_refuses_logits_of_another_shape(shape, message, weights):
+    model = nn.Linear(1, 1)
+    opt = SAM(torch.optim.SGD(model.parameters()), model)
+    batch = Batch(torch.ones(shape), torch.zeros(4, dtype=torch.long), weights=weights)
+    with pytest.raises(InputError, match=message):
+        opt.minimize(batch, forward=lambda inputs: inputs * model.bias)

@@ -65,6 +65,8 @@ def sweep(
     passes.reset()
     passes.weights.set_gradient({})
     passes.loss_scale = scaler.get_scale() if scaler and passes.is_noisy else 1.0
+    if loss is cross_entropy and scaler is None and _needs_only_the_mean(passes, batches):
+        return passes.run(partial(_mean_pass, batches[0], forward))
     parts = [
         _Part(passes, batch, shares, loss, forward, scaler)
         for batch, shares in zip(batches, _shares(passes, batches), strict=True)
@@ -94,6 +96,36 @@ def _in_tensors(batch: Batch, like: Tensor) -> Batch:
         return batch
     weights = None if batch.weights is None else as_floats(batch.weights, "weights", like=like)
     return replace(batch, targets=as_labels(batch.targets, "targets", like=like), weights=weights)
+
+
+def _needs_only_the_mean(passes: Passes, batches: Sequence[Batch]) -> bool:
+    """Tell whether a step can do without each row's loss and share, which slow a small model."""
+    batch, settings, targets = batches[0], passes.settings, batches[0].targets
+    if len(batches) > 1 or not passes.replicas.alone or passes.weights.stacked:
+        return False
+    if settings.ascent is not None or settings.row_share < 1 or settings.perturb_share < 1:
+        return False
+    if batch.weights is not None or batch.first is not None or targets.is_floating_point():
+        return False
+    # If every row is ignored, the mean is NaN. To look on an accelerator would mean waiting for it.
+    return targets.is_cpu and targets.ndim == 1 and max(targets.tolist(), default=-1) >= 0
+
+
+def _mean_pass(batch: Batch, forward: Callable[[Any], Any]) -> tuple[Tensor, list[Any]]:
+    logits = forward(batch.inputs)
+    if logits.ndim != 2 or logits.shape[1] == 1:
+        _check_losses(cross_entropy(logits, batch.targets), batch.targets.shape)  # It says why.
+    mean = F.cross_entropy(widened(logits), batch.targets, ignore_index=IGNORE_INDEX)
+    mean.backward()
+    return mean.detach(), [logits.detach()]
+
+
+def _check_losses(losses: Tensor, expected: Sequence[int]) -> None:
+    if losses.shape != expected:
+        raise InputError(
+            f"loss must return one value per row, shape {[*expected]}, but returned shape "
+            f'{[*losses.shape]}. Use reduction="none", and average any further dimensions.'
+        )
 
 
 @dataclass
@@ -160,12 +192,7 @@ class _Part:
 
     def _losses(self, outputs: Any, targets: Tensor) -> Tensor:
         losses, weights = self.loss(outputs, targets), self.passes.weights
-        expected = (*[weights.n_peers] * weights.stacked, self.shares.shape[-1])
-        if losses.shape != expected:
-            raise InputError(
-                f"loss must return one value per row, shape {[*expected]}, but returned shape "
-                f'{[*losses.shape]}. Use reduction="none", and average any further dimensions.'
-            )
+        _check_losses(losses, (*[weights.n_peers] * weights.stacked, self.shares.shape[-1]))
         return losses
 
     def _backward(self, losses: Tensor, shares: Tensor, wanted: list[Tensor] | None = None) -> None:
@@ -193,23 +220,12 @@ def _second_passes(group: list[_Part], last: _Part) -> None:
 def _shares(passes: Passes, batches: Sequence[Batch]) -> list[Tensor]:
     """Scale the row weights so that each peer's sum to 1, on average over the processes."""
     dtype = torch.promote_types(passes.weights.parameters[0].dtype, torch.float32)
-    if len(batches) == 1 and passes.replicas.alone and _counts_evenly(batch := batches[0]):
-        # The same numbers as below, whose five operations would add 2% to a small model's step.
-        return [batch.targets.new_full(batch.targets.shape, 1 / len(batch.targets), dtype=dtype)]
     weights = [_row_weights(batch, passes.weights.stacked).to(dtype) for batch in batches]
     total = weights[0].sum(-1, keepdim=True)
     for other in weights[1:]:
         total = total + other.sum(-1, keepdim=True)
     total = nonzero(passes.replicas.mean(total))
     return [part / total for part in weights]
-
-
-def _counts_evenly(batch: Batch) -> bool:
-    """Tell whether all rows weigh alike, if that takes no waiting for an accelerator."""
-    targets = batch.targets
-    if batch.weights is not None or not targets.is_cpu or targets.ndim != 1:
-        return False
-    return bool(labels := targets.tolist()) and IGNORE_INDEX not in labels
 
 
 def _row_weights(batch: Batch, stacked: bool) -> Tensor:

@@ -103,6 +103,18 @@ class Passes:
             yield ascent is not None
         self._end_second(sums, first, ascent, more)
 
+    def run(self, closure: Callable[[], Any], ascent: Callable[[], Any] | None = None) -> Any:
+        """Make all passes of a step, and give what the first returned. `ascent` makes that one."""
+        if self.single:
+            found = closure()
+            self.finish_single()
+            return found
+        random = self.random_state()
+        with self.replicas.local(), self.first():
+            found = (ascent or closure)()
+        self.repeat(closure, random.replayed())
+        return found
+
     def repeat(
         self,
         closure: Callable[[], object],

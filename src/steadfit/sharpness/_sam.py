@@ -247,17 +247,9 @@ class SAM(Optimizer):
             )
         passes.reset()
         passes.weights.set_gradient({})
-        if passes.single:
-            loss = closure()
-            passes.finish_single()
-            return loss
-        if settings.row_share < 1:
+        if settings.row_share < 1 and not passes.single:
             raise InputError(NO_ROW_LOSSES)
-        random = passes.random_state()
-        with passes.replicas.local(), passes.first():
-            loss = (ascent_closure or closure)()
-        passes.repeat(closure, random.replayed())
-        return loss
+        return passes.run(closure, ascent_closure)
 
     def _mark(self) -> tuple[int, int] | None:
         """Identify the gradients well enough to notice a later backward pass, keeping none."""
