@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -250,3 +251,14 @@ def test_help_imports_no_heavy_library(arguments):
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "cyclopts" in imported
     assert not imported & {"torch", "pandas", "numpy", "sklearn"}
+
+
+@pytest.mark.parametrize(
+    ("chosen", "policy"), [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE")]
+)
+def test_waiting_threads_sleep_unless_the_user_chose_otherwise(chosen, policy):
+    code = "import os; from steadfit.cli import main; main(['--version'])"
+    code += "; print(os.environ['OMP_WAIT_POLICY'])"
+    others = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=others | chosen, text=True)
+    assert printed.split()[-1] == policy

@@ -38,6 +38,7 @@ from steadfit._pipeline.predictor import BlendModel, Predictor
 from steadfit._pipeline.result import FULL_MODEL, FitResult
 from steadfit._pipeline.splice import Rows, encode, splice
 from steadfit._progress import progress_bar
+from steadfit._threads import using_threads
 from steadfit.training import train
 from steadfit.training.internal import standalone
 
@@ -201,6 +202,7 @@ def _new_network(
     return RowNetwork(widths, edges=edges, bag=(n_ngrams, _WIDTH // 2 * bool(n_ngrams)), seed=seed)
 
 
+@using_threads(1)  # So small a network gains little from more, and loses time in waking them.
 def _taught(start: RowNetwork, lessons: list[_Lesson], steps: int, seed: int) -> RowNetwork:
     parts, targets = (
         [each.inputs for each in lessons],

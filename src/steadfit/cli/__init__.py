@@ -47,6 +47,9 @@ def _app() -> App:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit code."""
+    if "torch" not in sys.modules:  # OpenMP reads this once, as it is loaded.
+        # Threads that spin while they wait stall for minutes if another program holds a core.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     app = _app()
     try:
         with _plain_warnings(), _stopping_cleanly():
