@@ -27,7 +27,7 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
 
     from steadfit._errors import InputError
     from steadfit._files import atomic_file
-    from steadfit._learners.trees import import_lightgbm
+    from steadfit._learners.trees import import_lightgbm, tree_threads
     from steadfit._report.inert import inert_csv
     from steadfit._report.suspects import suspect_table
     from steadfit._report.words import context_sentences, noise_sentences, score_sentence
@@ -82,7 +82,7 @@ def demo(*, out: Path = Path("steadfit-demo")) -> None:
 
     pixels = train.columns.drop(["id", "digit"])
     # Not scikit-learn's trees: they run a third copy of OpenMP, and on macOS the copies clash.
-    plain = import_lightgbm().LGBMClassifier(random_state=0, n_jobs=1, verbose=-1)
+    plain = import_lightgbm().LGBMClassifier(random_state=0, n_jobs=tree_threads(), verbose=-1)
     plain.fit(train[pixels], train["digit"])
     answers = {"plain boosted trees": plain.predict(test[pixels])}
     for name, result in {"steadfit": first, "steadfit, after the checks": second}.items():

@@ -82,7 +82,10 @@ def sweep(
                 for part in group:
                     # Moving the weights spoils the graphs that were made before.
                     part.first(reuse=group is groups[0] and not passes.is_noisy, sync=False)
-            passes.repeat(partial(_second_passes, group, parts[-1]), more=group is not groups[-1])
+            with passes.second(more=group is not groups[-1]) as needed:
+                for part in group if needed else ():
+                    with passes.replicas.local(part is not parts[-1]):
+                        part.second()
     return reduce(add, [part.mean for part in parts]), [part.outputs for part in parts]
 
 
@@ -209,12 +212,6 @@ class _Part:
         quota = counted.sum(-1, keepdim=True) * self.passes.settings.row_share
         kept = shares * (ranks < (quota * (1 + 1e-6)).floor().clamp(min=1))  # 0.29 * 100 < 29.
         return kept * (shares.sum(-1, keepdim=True) / nonzero(kept.sum(-1, keepdim=True)))
-
-
-def _second_passes(group: list[_Part], last: _Part) -> None:
-    for part in group:
-        with part.passes.replicas.local(part is not last):
-            part.second()
 
 
 def _shares(passes: Passes, batches: Sequence[Batch]) -> list[Tensor]:

@@ -112,22 +112,16 @@ class Passes:
         random = self.random_state()
         with self.replicas.local(), self.first():
             found = (ascent or closure)()
-        self.repeat(closure, random.replayed())
+        self._repeat(closure, random)
         return found
 
-    def repeat(
-        self,
-        closure: Callable[[], object],
-        replay: AbstractContextManager = NOTHING,
-        *,
-        more: bool = False,
-    ) -> None:
-        """Call for a second pass if one is needed. On a small model, `second` would be slower."""
-        sums, first, ascent = self._start_second(more)
+    def _repeat(self, closure: Callable[[], object], random: RandomState) -> None:
+        """Make a step's only second pass. On a small model `second`'s generator would show."""
+        sums, first, ascent = self._start_second(False)
         if ascent is not None:
-            with ascent, self.buffers.held(), replay:
+            with ascent, self.buffers.held(), random.replayed():
                 closure()
-        self._end_second(sums, first, ascent, more)
+        self._end_second(sums, first, ascent, False)
 
     def finish_single(self) -> None:
         """Stand in for `second` in a `single` step whose caller makes no second pass."""
