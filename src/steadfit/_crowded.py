@@ -1,6 +1,7 @@
 """Problems with so many classes that work on each row and class, or each pair, must be avoided."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,15 +46,17 @@ def by_blocks(
 
 def from_cells(cells: Tensor, values: Tensor, n_classes: int) -> Tensor:
     """A sparse matrix from class to class. `cells` has the shape `(2, n)`; repeats add up."""
-    shape = n_classes, n_classes
-    return torch.sparse_coo_tensor(cells, values, shape, check_invariants=False).coalesce()
+    return _sparse(cells, values, (n_classes, n_classes)).coalesce()
 
 
 def with_values(matrix: Tensor, values: Tensor) -> Tensor:
     """A sparse matrix with the same cells as another."""
-    return torch.sparse_coo_tensor(
-        matrix.indices(), values, matrix.shape, check_invariants=False, is_coalesced=True
-    )
+    return _sparse(matrix.indices(), values, matrix.shape, is_coalesced=True)
+
+
+def _sparse(cells: Tensor, values: Tensor, shape: tuple[int, ...], **options: Any) -> Tensor:
+    with torch.sparse.check_sparse_tensor_invariants(False):  # Torch 2.11 warns despite the option.
+        return torch.sparse_coo_tensor(cells, values, shape, **options)
 
 
 def compact(matrix: Tensor) -> Tensor:

@@ -333,7 +333,7 @@ def test_nested_values_become_columns(write):
         (CLEAN + '6,"Bonn,a,b\n', "Row 7 has a quote"),
         ('{"a": 1}\n{"a": \n', "Line 2 is not valid JSON"),
         ('{"a": 1}\n[1]\n', "Record 2"),
-        ('{"a":' * 5000, "nested too deeply"),
+        ('{"a":' * 150_000, "nested too deeply"),
         (gzip.compress(CLEAN.encode())[:-12], "complete"),
         (gzip.compress(CLEAN.encode())[:10] + b"\xff" * 40, "complete"),
         (SAME["parquet"][0][:-20], "Parquet file cannot be read"),

@@ -26,7 +26,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 MODELS = sorted(path.parent for path in FIXTURES.glob("format-*/*/model.json"))
 PACKAGE = SteadfitClassifier.__module__.partition(".")[0]  # Importing it brings in every learner.
 SAVED_KINDS = {kind for kind, each in KINDS.items() if each.__module__.startswith(PACKAGE)}
-SAVED_KINDS.remove("estimator")
+SAVED_KINDS.discard("estimator")  # A user's own model, which is listed once fitting is imported.
 
 
 def new_rows(folder):

@@ -49,7 +49,7 @@ def pose(inputs: np.ndarray, targets: np.ndarray, n_logits: int, bias: bool) -> 
         contrast = logit_of_class[[first]] - logit_of_class[[second]]
         rows = (targets == first) | (targets == second)
         signs = np.where(targets[rows] == first, 1.0, -1.0)[:, None]
-        weights = sparse.kron(contrast, signs * inputs[rows], format="csr")
+        weights = sparse.kron(sparse.coo_array(contrast), signs * inputs[rows], format="csr")
         leads.append(sparse.hstack([weights, sparse.csr_array(signs * contrast[:, :n_biases])]))
         difference = sparse.kron(contrast, sparse.eye_array(n_features), format="csr")
         differences.append(sparse.hstack([difference, sparse.csr_array((n_features, n_biases))]))
