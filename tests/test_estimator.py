@@ -22,7 +22,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load
 from steadfit.objectives import Cost
-from tests.tables import blobs, mixed_table, small_networks
+from tests.tables import blobs, mixed_table, small_networks, voted_table
 
 STORED = Path(__file__).parent / "fixtures/format-1"
 
@@ -386,7 +386,7 @@ def test_torchs_settings_change_nothing_and_stay(mode, n_jobs, tmp_path, tiny_ef
     expected = quick(mode=mode, n_jobs=n_jobs).fit(features, labels).predict_proba(features)
     torch.set_default_dtype(torch.float64)
     try:
-        with torch.inference_mode():
+        with torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"):
             quick(mode=mode, n_jobs=n_jobs).fit(features, labels).save(tmp_path / "model")
             found = load(tmp_path / "model").retune("mcc").predict_proba(features)
             assert torch.is_inference_mode_enabled()
@@ -396,7 +396,22 @@ def test_torchs_settings_change_nothing_and_stay(mode, n_jobs, tmp_path, tiny_ef
     assert np.array_equal(found, expected)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_model_trained_on_a_gpu_predicts_on_the_cpu(table):
-    model = SteadfitClassifier(device="cuda").fit(table.features, table.given)
-    assert model.score(table.features, table.true) > 0.85
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+def test_no_answer_depends_on_autocast_or_the_default_device(tmp_path, tiny_effort, monkeypatch):
+    small_networks(monkeypatch, 16, 10)
+    X, _, votes = voted_table(120)
+    model = quick().fit(X, None, votes=votes)
+    network = quick(mode="network").fit(X, None, votes=votes)
+
+    def answers():
+        network.export(tmp_path / "model.onnx")
+        lists = model.to_check(9), model.label_issues_, model.consensus_, model.annotators_
+        return [
+            *(each.to_csv() for each in (*lists, model.explain(X[:3]))),
+            *(each.tolist() for each in (model.defer(X, 0.1), model.feature_importances_)),
+            (tmp_path / "model.onnx").read_bytes(),
+        ]
+
+    expected = answers()
+    with torch.autocast("cpu"), torch.device("meta"):
+        assert answers() == expected

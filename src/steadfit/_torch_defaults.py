@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -11,19 +11,34 @@ _found: list[torch.dtype] = []  # The default dtype that each running block met.
 
 
 @contextmanager
-def torch_defaults() -> Iterator[None]:
-    """Give the block float32 and gradients, with no inference mode or autocast; then undo that.
+def default_modes() -> Iterator[None]:
+    """Give the block gradients and new tensors on the CPU, with no inference mode or autocast.
 
-    The modes belong to a thread, and new threads start without them. The dtype belongs to the
-    process, so the last block to end puts it back.
+    These belong to a thread, and new threads start that way.
+    """
+    with ExitStack() as modes:  # Only what is set is undone, as that is slow beside one prediction.
+        for device in filter(None, (torch.device("cpu"), torch.accelerator.current_accelerator())):
+            if torch.is_autocast_enabled(device.type):
+                # The caller's block would keep casts of the weights, however training moves them.
+                modes.enter_context(torch.autocast(device.type, enabled=False, cache_enabled=False))
+                modes.callback(torch.clear_autocast_cache)
+        if torch.get_default_device().type != "cpu":
+            modes.enter_context(torch.device("cpu"))
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+
+
+@contextmanager
+def torch_defaults() -> Iterator[None]:
+    """Give the block float32 as well as the `default_modes`.
+
+    The dtype belongs to the process, so the last block to end puts it back.
     """
     with _lock:
         _found.append(torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
     try:
-        casting = torch.is_autocast_enabled("cpu")  # Turning it off is slow beside one prediction.
-        uncast = torch.autocast("cpu", enabled=False) if casting else nullcontext()
-        with torch.inference_mode(False), torch.enable_grad(), uncast:
+        with default_modes():
             yield
     finally:
         with _lock:

@@ -212,6 +212,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         _warn(result.performance.warnings)
         return clone(self).set_params(objective=objective, require=require)._adopt(result)
 
+    @torch_defaults()
     def to_check(self, n: int = 200) -> pd.DataFrame:
         """List `n` rows for someone to check, under X's index. None was checked before.
 
@@ -254,8 +255,9 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         On rows like the training rows, they are about this share.
         """
         check_is_fitted(self)
-        least = least_regret(self._result, share)
-        return deferred(self._result.predictor.decision_rule, self._predict(X).probabilities, least)
+        with torch_defaults():
+            least, rule = least_regret(self._result, share), self._result.predictor.decision_rule
+            return deferred(rule, self._predict(X).probabilities, least)
 
     def compact(self, X: Any) -> "SteadfitClassifier":
         """Give a new fitted classifier: one small network, taught by this one, holding no rows.
@@ -274,6 +276,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         _warn([*fresh, *result.performance.warnings])
         return clone(self).set_params(learners="default")._adopt(result)
 
+    @torch_defaults()
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a compact model, or one of network mode, as a file for onnxruntime."""
         from steadfit._storage.export import export_onnx
@@ -297,6 +300,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
             save_report(self._result, Path(path))
 
     @property
+    @torch_defaults()
     def label_issues_(self) -> pd.DataFrame:
         check_is_fitted(self)
         if self._result.rows is None:
@@ -306,6 +310,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         return label_issues(self._result)
 
     @property
+    @torch_defaults()
     def feature_importances_(self) -> np.ndarray:
         check_is_fitted(self)
         predictor = self._result.predictor
@@ -317,10 +322,12 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         return by_input_column(predictor)
 
     @property
+    @torch_defaults()
     def consensus_(self) -> pd.DataFrame:
         return consensus(self._voted("consensus_"))
 
     @property
+    @torch_defaults()
     def annotators_(self) -> pd.DataFrame:
         return annotators(self._voted("annotators_"))
 

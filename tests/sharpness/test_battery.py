@@ -250,11 +250,12 @@ def test_resumes_bit_for_bit(settings):
     assert_same(copied.model.state_dict(), stopped.model.state_dict())
 
 
-def test_one_autocast_block_around_the_step_equals_one_for_each_pass(settings):
-    outer, inner = (sgd(network(dtype=torch.float32), settings) for _ in range(2))
+@pytest.mark.parametrize("options", [{}, {"rho": 0, "rho_min": None}])
+def test_one_autocast_block_around_many_steps_equals_one_for_each_pass(settings, options):
+    outer, inner = (sgd(network(dtype=torch.float32), settings, **options) for _ in range(2))
     for opt, cached in [(outer, True), (inner, False)]:
         with torch.autocast("cpu", torch.bfloat16, cache_enabled=cached):
-            train(opt, [0], torch.float32)
+            train(opt, range(3), torch.float32)
     assert_same(flat(outer.model), flat(inner.model))
     assert not flat(outer.model).equal(flat(network(dtype=torch.float32)))
 

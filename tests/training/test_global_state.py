@@ -103,6 +103,35 @@ def test_a_run_works_inside_inference_mode_and_with_float64_as_the_default(name,
     assert wide.isfinite().all()
 
 
+@pytest.mark.parametrize(
+    "mode", [torch.autocast("cpu"), torch.device("meta")], ids=["cast", "device"]
+)
+@pytest.mark.parametrize("name", all_runs())
+def test_a_run_ignores_autocast_and_a_default_device(name, mode):
+    function, build, options = all_runs()[name]
+    model = build()
+    expected = function(deepcopy(model), device="cpu", **options)
+    with mode:
+        found = function(model, device="cpu", **options)
+    np.testing.assert_equal(found.history, expected.history)
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.autocast("cpu"), torch.device("meta")], ids=["cast", "device"]
+)
+def test_mixed_precision_and_predicting_ignore_them_too(mode):
+    (x, y), model = rows(), network()
+    options = {"device": "cpu", "precision": "bfloat16", "epochs": 3}
+    expected = train(deepcopy(model), (x, y), **options).predict_proba(x)
+    with mode:
+        model.eval()(x)  # Autocast now holds casts of the untrained weights.
+        found = train(model, (x, y), **options).predict_proba(x)
+        afterwards = model(x)
+    assert found.equal(expected)
+    with mode:
+        assert afterwards.equal(model(x))
+
+
 @pytest.mark.usefixtures("float64_by_default")
 def test_rules_are_judged_whatever_the_global_state():
     with torch.inference_mode():

@@ -37,7 +37,7 @@ from steadfit.training.internal import mask_features
 
 _RAMPS, _MOST_RAMPED = 8, 64  # For a column, and the columns: ramps add at most 512 inputs.
 _LEAST_EPOCHS, _MOST_EPOCHS = 3, 50  # So many rows are all seen, and few are not memorised.
-_TEMPERATURES = torch.logspace(-3, 4, 29, base=2).tolist()
+_TEMPERATURES = torch.logspace(-3, 4, 29, base=2, dtype=torch.float32, device="cpu").tolist()
 
 
 class Split(NamedTuple):

@@ -112,6 +112,7 @@ class SAM(Optimizer):
             )
         if passes.settle(self.clip_norm):
             self.base.step()
+            torch.clear_autocast_cache()  # A block around many steps would keep the old weights.
         self._spent = self._mark()
         return loss
 

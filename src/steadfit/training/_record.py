@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from steadfit._torch_defaults import default_modes
 from steadfit.objectives.internal import Verdict
 from steadfit.training._data import Reader, Rows, labels_of
 from steadfit.training._peers import Peers, input_dtype
@@ -56,8 +57,9 @@ class Trained:
         peers = Peers(self.models).eval()
         world = World(next(peers.parameters()).device)
         read = Reader(world.device, input_dtype(peers), collate, generator=torch.Generator())
-        rows = read.unlabelled(inputs, "inputs")
-        return peers.logits(rows, world, batch_size).softmax(-1).mean(0)
+        with default_modes():
+            rows = read.unlabelled(inputs, "inputs")
+            return peers.logits(rows, world, batch_size).softmax(-1).mean(0)
 
 
 class Record:

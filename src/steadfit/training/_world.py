@@ -20,6 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 from steadfit._devices import choose_device
 from steadfit._errors import InputError, suggest
 from steadfit._generators import borrowed_generators
+from steadfit._torch_defaults import default_modes
 
 Precision = Literal["float32", "bfloat16", "float16"]
 _AUTOCAST = {"float32": None, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -86,14 +87,9 @@ class World:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Enclose a run: gradients are on, and the generators that `reseed` sets are its own."""
+        """Enclose a run: torch's modes and the generators that `reseed` sets are its own."""
         current = torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
-        with (
-            current,
-            borrowed_generators(self.device),
-            torch.inference_mode(False),
-            torch.enable_grad(),
-        ):
+        with current, default_modes(), borrowed_generators(self.device):
             yield
 
 
