@@ -26,10 +26,12 @@ from steadfit.models import small_cnn
 from steadfit.objectives import DecisionRule, confusion_matrix
 from steadfit.training._data import Reader
 from tests.blocks import THREAT, P, X, Y, all_blocks, as_float32, assert_same
+from tests.gpu.draws import DrawingOnTheCpu
 from tests.tables import mixed_table, tiny_image_encoder
 from tests.training.runs import all_runs, network, rows, run, train, weights_of
 
 
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="a device in Python needs torch 2.10")
 def test_everything_runs_on_a_strict_device_and_gives_what_the_cpu_gives():
     root = Path(__file__).parents[1]
     done = subprocess.run(
@@ -95,7 +97,8 @@ def a_channels_last_run_resumes(device):
 
 
 def a_run_and_its_resumption_match_the_cpu(name, expected, device):
-    with tempfile.TemporaryDirectory() as folder:
+    draws = DrawingOnTheCpu() if device.type in ("cuda", "mps") else nullcontext()
+    with tempfile.TemporaryDirectory() as folder, draws:
         options = {"device": device}
         if any(stateful in name for stateful in ("average", "ESAM", "CNLCU", "CSST", "images")):
             options["checkpoint"] = folder

@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from statistics import median
 
 import torch
 
@@ -43,11 +44,13 @@ def _milliseconds(device: torch.device, dtype: torch.dtype | None, smoke: bool) 
         opt = SAM(torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9), model, rho=rho)
         forward = torch.autocast(device.type, dtype, enabled=dtype is not None)(model)
         scaler = torch.amp.GradScaler(device.type) if dtype == torch.float16 else None
-        for _ in range(2):  # The first round warms up. Reading the loss waits for the device.
+        rounds = []
+        for _ in range(2 if smoke else 6):  # The first round warms up.
             start = time.perf_counter()
             losses = [
                 opt.minimize(batch, forward=forward, scaler=scaler).loss for _ in range(steps)
             ]
-            assert losses[-1].isfinite().item()
-            found[name] = 1000 * (time.perf_counter() - start) / steps
+            assert losses[-1].isfinite().item()  # Reading it waits for the device.
+            rounds.append(1000 * (time.perf_counter() - start) / steps)
+        found[name] = median(rounds[1:])
     return found

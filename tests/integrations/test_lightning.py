@@ -63,8 +63,7 @@ def fit(
         if sharpness
         else [],
         enable_checkpointing=bool(callbacks),
-        accelerator="cpu",
-        **{"max_epochs": 1, **quiet, **options},
+        **{"accelerator": "cpu", "max_epochs": 1, **quiet, **options},
     )
     loader = torch.utils.data.DataLoader(
         items or data(), batch_size=None, generator=torch.Generator()

@@ -199,6 +199,5 @@ def test_the_example_of_co_teaching_and_selmix_finds_the_rare_class():
     names = runpy.run_path(str(Path(__file__).parents[2] / "examples/transformers_noisy.py"))
     inputs = dict(names["test"])
     true = inputs.pop("labels")
-    assert (
-        names["peers"][0].eval()(**inputs).logits.argmax(1)[true == 2] == 2
-    ).float().mean() > 0.7
+    predicted = names["peers"][0].cpu().eval()(**inputs).logits.argmax(1)
+    assert (predicted[true == 2] == 2).float().mean() > 0.7

@@ -35,7 +35,7 @@ def pair():
 
 
 def stacked():
-    return StackedMLP(4, 3, hidden=[5], dropout=0.2)
+    return StackedMLP(4, 3, hidden=[8], dropout=0.2)
 
 
 def all_runs():

@@ -3,11 +3,13 @@
 import atexit
 import gc
 import os
+import re
 import runpy
 import socket
 import subprocess
 import sys
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -20,7 +22,7 @@ from steadfit.attacks import Threat
 from steadfit.models import StackedMLP
 from steadfit.sharpness import Sharpness
 from steadfit.teaching import Teaching
-from steadfit.training import FixMatch
+from steadfit.training import FixMatch, _world
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "distributed.py"
 
@@ -31,7 +33,7 @@ class WithSpareLayer(nn.Linear):
         self.spare = nn.Linear(1, 1)
 
 
-def all_runs(folder, rank):
+def all_runs(folder, rank, device):
     """Return each run's weights, suspicion and scores. Only the first process starts alike."""
     torch.manual_seed(0)
     y = torch.randint(3, (45,))
@@ -67,26 +69,31 @@ def all_runs(folder, rank):
                 optimizer=partial(torch.optim.SGD, lr=0.2, momentum=0.5),
                 epochs=epochs,
                 batch_size=16,
-                device="cpu",
+                device=device,
                 progress=False,
                 **options,
             )
-        tensors = [t.flatten() for model in result.models for t in model.state_dict().values()]
+        tensors = [
+            t.cpu().flatten() for model in result.models for t in model.state_dict().values()
+        ]
         scores = torch.tensor([entry["score"] for entry in result.history])
         found[name] = torch.cat([*tensors, result.suspicion, scores])
     return found
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="names the loopback interface of Unix")
-def test_two_processes_agree_with_each_other_and_with_one(tmp_path):
+@pytest.mark.parametrize("device", ["cpu", "cuda:0"])
+def test_two_processes_agree_with_each_other_and_with_one(device, tmp_path):
+    if not torch.get_device_module(device).is_available():
+        pytest.skip(f"no {device}")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launch = subprocess.run(
-        [*torchrun, "--master-addr=127.0.0.1", f"--master-port={port}", __file__],
+        [*torchrun, "--master-addr=127.0.0.1", f"--master-port={port}", __file__, device],
         env=os.environ
         | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-        | {"CUDA_VISIBLE_DEVICES": ""},
+        | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}),
         cwd=tmp_path,
         capture_output=True,
         text=True,
@@ -98,12 +105,13 @@ def test_two_processes_agree_with_each_other_and_with_one(tmp_path):
     assert "gloo" not in "".join(threads)  # One that outlives Python can abort the process.
     first, second = (load_file(tmp_path / f"{rank}.safetensors") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    alone = all_runs(tmp_path / "alone", 0)
+    alone = all_runs(tmp_path / "alone", 0, device)
     del first["batch norm"], alone["batch norm"]  # Each process normalises its own rows.
     torch.testing.assert_close(first, alone, rtol=0, atol=1e-6)
 
-    (report,) = launch.stdout.splitlines()  # The example's, from the first process alone.
-    assert float(report.split()[-1]) > 0.8
+    if device == "cpu":  # The example wants a GPU for each process.
+        (accuracy,) = re.findall(r"Test accuracy: (\S+)", launch.stdout)  # From one process alone.
+        assert float(accuracy) > 0.8
 
 
 def list_threads(path):
@@ -114,5 +122,11 @@ if __name__ == "__main__":
     gc.disable()  # So that no chance collection frees the process group.
     own_rank = int(os.environ["RANK"])
     atexit.register(list_threads, Path(f"{own_rank}.threads"))  # It runs after steadfit's handler.
-    save_file(all_runs("together", own_rank), f"{own_rank}.safetensors")
-    runpy.run_path(str(EXAMPLE), run_name="__main__")
+    if (own_device := sys.argv[1]) != "cpu":
+        # NCCL cannot share one GPU. Like NCCL, this group refuses tensors on the CPU.
+        import_module("torch.distributed.nn")
+        torch.distributed.init_process_group("cuda:gloo")
+        atexit.register(_world._leave)
+    save_file(all_runs("together", own_rank, own_device), f"{own_rank}.safetensors")
+    if own_device == "cpu":
+        runpy.run_path(str(EXAMPLE), run_name="__main__")

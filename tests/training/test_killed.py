@@ -65,7 +65,9 @@ def test_a_checkpoints_mode_follows_the_umask(tmp_path, umask, mode):
 
 
 def test_a_killed_run_resumes_bit_for_bit_and_tidies_up(tmp_path):
-    done = subprocess.run([sys.executable, __file__, tmp_path], capture_output=True, text=True)
+    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # Its autograd thread would forbid a fork.
+    command = [sys.executable, __file__, tmp_path]
+    done = subprocess.run(command, env=no_gpu, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     whole, folders = run(None), sorted(tmp_path.iterdir())
     left_behind = [len(list(folder.glob(".*"))) for folder in folders]

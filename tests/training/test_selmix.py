@@ -16,7 +16,7 @@ from steadfit.models import StackedMLP
 from steadfit.noise import flip_labels
 
 LONG_TAIL = (1500, 899, 539, 323, 193, 116, 69, 41, 25, 15)
-QUICK = {"rounds": 15, "steps": 4, "progress": False}
+QUICK = {"rounds": 15, "steps": 4, "progress": False, "device": "cpu"}
 
 
 @cache
