@@ -252,5 +252,8 @@ def test_images_embed_by_content_and_broken_ones_are_listed(write, tmp_path):
 @pytest.mark.skipif(not torch.accelerator.is_available(), reason="needs a GPU")
 def test_the_gpu_gives_the_embeddings_of_the_cpu(features):
     encoder = load_encoder(features.encoders["text"])
-    on_cpu = encoder(encoder.preprocess(TEXTS)).detach()
-    np.testing.assert_allclose(features.transform(FRAME).embeddings[:4], on_cpu, atol=1e-3)
+    texts = [f"{row} {TEXTS[row % 4] * (1 + row % 5)}" for row in range(600)]  # Several batches.
+    with torch.no_grad():
+        on_cpu = encoder(encoder.preprocess(texts))
+    found = features.transform(pd.DataFrame({"text": texts, "x": 1})).embeddings
+    np.testing.assert_allclose(found, on_cpu, atol=1e-5)

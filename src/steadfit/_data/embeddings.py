@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _BATCH = {"text": 32, "image": 16}  # Small, so that little of a batch is padding or held in memory.
 _BATCHES_A_TASK, _TASKS_AT_ONCE = 16, 500
+_GPU_CHARACTERS = 2**15  # In a batch of short texts. A GPU pays more by the batch than the token.
 _FORMAT = 1  # Raised whenever the same cell would embed differently.
 
 
@@ -165,6 +166,8 @@ def _embed(
     from steadfit._data.encoders import frozen_encoder
 
     encoder, size = tuned or frozen_encoder(spec), _BATCH[spec.kind]
+    if spec.kind == "text" and not next(encoder.parameters()).is_cpu:
+        size = max(size, _GPU_CHARACTERS // max(map(len, cells)))
     cells, batches, broken = encoder.by_length(cells), [], {}
     for start in range(0, len(cells), size):
         prepared = {}
