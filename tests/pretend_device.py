@@ -168,6 +168,9 @@ class _Literals(TorchFunctionMode):
                 return function(*args, **kwargs | {"device": "cpu"}).to(kwargs["device"])
         elif isinstance(first, _Remote) and function is torch.Tensor.new_tensor:
             return first.held.new_tensor(*args[1:], **kwargs).to(first.device)
+        elif isinstance(first, _Remote) and function is torch.Tensor.nanquantile:
+            # Torch 2.14 uses float64 inside this operation, which is its affair and not ours.
+            return first.held.nanquantile(*args[1:], **kwargs).to(first.device)
         elif isinstance(first, _Remote) and function.__name__ in ("__getitem__", "__setitem__"):
             parts = args[1] if isinstance(args[1], tuple) else (args[1],)
             index = tuple(torch.tensor(i).long() if isinstance(i, list) else i for i in parts)

@@ -86,6 +86,13 @@ def test_blocks_work_with_gradients_off(mode):
                 assert_same(block(), expected[name])
 
 
+@pytest.mark.parametrize("name", ["estimate_noise", "flip_labels", "instance noise", "selmix_gain"])
+def test_blocks_that_work_on_the_cpu_ignore_the_default_device(name):
+    with torch.device("meta"):
+        found = all_blocks(np.copy)[name]()
+    assert_same(found, for_tensors()[name])
+
+
 def test_blocks_work_with_float64_as_the_default():
     expected = for_tensors()
     torch.set_default_dtype(torch.float64)

@@ -2,12 +2,19 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import torch
 
 _lock = threading.Lock()
 _found: list[torch.dtype] = []  # The default dtype that each running block met.
+
+
+@contextmanager
+def cpu_by_default() -> Iterator[None]:
+    """Put the block's new tensors on the CPU, whatever the caller's default device is."""
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        yield
 
 
 @contextmanager
@@ -22,9 +29,7 @@ def default_modes() -> Iterator[None]:
                 # The caller's block would keep casts of the weights, however training moves them.
                 modes.enter_context(torch.autocast(device.type, enabled=False, cache_enabled=False))
                 modes.callback(torch.clear_autocast_cache)
-        if torch.get_default_device().type != "cpu":
-            modes.enter_context(torch.device("cpu"))
-        with torch.inference_mode(False), torch.enable_grad():
+        with cpu_by_default(), torch.inference_mode(False), torch.enable_grad():
             yield
 
 

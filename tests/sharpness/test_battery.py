@@ -260,6 +260,14 @@ def test_one_autocast_block_around_many_steps_equals_one_for_each_pass(settings,
     assert not flat(outer.model).equal(flat(network(dtype=torch.float32)))
 
 
+def test_a_step_ignores_the_default_device(settings):
+    opt, other, batch = sgd(network(), settings), sgd(network(), settings), Batch(*rows())
+    other.minimize(batch)
+    with torch.device("meta"):
+        opt.minimize(batch)
+    assert_same(flat(opt.model), flat(other.model))
+
+
 def test_frozen_and_unused_parameters_stay_as_they_are(settings):
     model = network()
     model.unused = nn.Parameter(torch.ones(3, dtype=torch.float64))

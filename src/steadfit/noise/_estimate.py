@@ -10,6 +10,7 @@ from torch import Tensor
 
 from steadfit._arrays import Array, as_checked, as_floats, as_labels, text_classes
 from steadfit._errors import InputError, SteadfitWarning
+from steadfit._torch_defaults import cpu_by_default
 from steadfit.noise._labels import Labels
 from steadfit.noise._model import NoiseModel
 from steadfit.noise._transition import as_transition, forget_rates, stated_transition
@@ -48,6 +49,7 @@ class NoiseEstimate:
         return forget_rates(self.transition, self.prior)
 
 
+@cpu_by_default()
 def estimate_noise(
     logits: Array,
     labels: Array,
@@ -129,7 +131,7 @@ def _logarithms(logits: Tensor) -> Tensor:
         "logits holds probabilities, since every row sums to 1, so their logarithm is used. Pass "
         "logits or log-probabilities.",
         SteadfitWarning,
-        stacklevel=4,
+        stacklevel=5,
     )
     return logits.log().where(mistaken[..., None, None], logits)
 

@@ -9,6 +9,7 @@ from torch.nn.functional import one_hot
 
 from steadfit._arrays import Array, as_floats, as_labels
 from steadfit._errors import InputError, suggest
+from steadfit._torch_defaults import cpu_by_default
 from steadfit.noise._transition import as_transition, symmetric_transition
 
 Kind = Literal["symmetric", "pair", "tridiagonal", "frequency", "instance"]
@@ -29,6 +30,7 @@ class NoisyLabels(NamedTuple):
     transition: Tensor
 
 
+@cpu_by_default()
 def flip_labels(
     labels: Array,
     noise: float | Array,

@@ -20,6 +20,7 @@ from steadfit._arrays import (
 )
 from steadfit._crowded import CROWDED, row_blocks
 from steadfit._errors import InputError, SteadfitWarning
+from steadfit._torch_defaults import cpu_by_default
 from steadfit.objectives._bind import bind_to_outputs
 from steadfit.objectives._goal import WORST_CASE, Goal
 from steadfit.objectives._metrics import confusion_matrix, soft_targets
@@ -79,6 +80,7 @@ class DecisionRule:
         return {"offsets": self.offsets} | ({} if self.gain is None else {"gain": self.gain})
 
 
+@cpu_by_default()
 def decision_rule(
     objective: Objective,
     probabilities: Array,
@@ -122,7 +124,7 @@ def decision_rule(
     rule = tune_rule(goal, p, targets, prior=prior)
     for text, gap in rule.shortfall.items():
         message = f"No offsets meet {text} on these rows. The nearest miss it by {gap:.3f}."
-        warnings.warn(message, SteadfitWarning, stacklevel=2)
+        warnings.warn(message, SteadfitWarning, stacklevel=3)
     return rule
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from steadfit._arrays import Array, as_floats, as_matrix, in_float64
 from steadfit._errors import InputError
+from steadfit._torch_defaults import cpu_by_default
 from steadfit.objectives._bind import bind_goal
 from steadfit.objectives._goal import Goal
 from steadfit.objectives._metrics import present, ratio, shares
@@ -21,6 +22,7 @@ _INVERSE_TEMPERATURE = 10  # The default of the SelMix paper.
 _EXPLORATION = 0.1  # The share of pairs drawn uniformly, so that no class is forgotten.
 
 
+@cpu_by_default()
 def selmix_gain(
     objective: Objective,
     confusion: Array,

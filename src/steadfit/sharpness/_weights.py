@@ -104,7 +104,9 @@ class Weights:
             if parameter.requires_grad:
                 weights, axes = parameter.detach(), tuple(range(1, parameter.ndim)) or None
                 generator.manual_seed(random.Random(f"{key}/{self._places[index]}").getrandbits(63))
-                drawn = torch.randn(weights.shape, generator=generator, dtype=torch.float32)
+                drawn = torch.randn(
+                    weights.shape, generator=generator, dtype=torch.float32, device="cpu"
+                )
                 lengths = torch.linalg.vector_norm(weights, dim=axes, keepdim=True)
                 noise[index] = drawn.to(weights) * (share * lengths)
         return noise
