@@ -9,17 +9,31 @@ import torch
 
 from steadfit._errors import InputError
 
+# How torch's allocator, a new CUDA context, MPS and cuBLAS word it.
+_FULL = ("CUDA out of memory", "error: out of memory", "backend out of memory", "_ALLOC_FAILED")
 _wanted: ContextVar[str | torch.device] = ContextVar("steadfit_device", default="auto")
 
 
 @contextmanager
 def using_device(name: str | torch.device) -> Iterator[None]:
-    """Make `current_device` give this device inside the block."""
+    """Make `current_device` give this device inside the block, and explain it if that is full."""
     token = _wanted.set(name)
     try:
         yield
+    except RuntimeError as error:
+        if not is_gpu_full(error):
+            raise
+        raise InputError(
+            "The GPU's memory ran out. Stop what else is using it, or pass --device cpu "
+            "(in Python, device='cpu')."
+        ) from error
     finally:
         _wanted.reset(token)
+
+
+def is_gpu_full(error: BaseException) -> bool:
+    """Tell whether an error says that an accelerator's memory ran out."""
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _FULL)
 
 
 def current_device() -> torch.device:

@@ -158,6 +158,15 @@ def test_an_allocation_that_fails_in_a_learner_is_explained(allocate, monkeypatc
         SteadfitClassifier().fit(*blobs([100, 100]))
 
 
+def test_a_full_gpu_stops_the_fit_with_its_own_remedy(monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 MiB.")
+
+    monkeypatch.setattr("steadfit._learners.networks._ramps", fail)
+    with pytest.raises(InputError, match=r"GPU's memory ran out.*--device cpu"):
+        SteadfitClassifier(noise=0.2).fit(*blobs([100, 100]))
+
+
 def test_checked_rows_measure_the_noise_among_crowded_classes():
     rng, true = np.random.default_rng(0), np.arange(4 * N_CLASSES) % N_CLASSES
     features = rng.normal(0, 3, (N_CLASSES, 8))[true] + rng.normal(size=(len(true), 8))

@@ -17,7 +17,7 @@ from torch.backends import mkl, mkldnn
 
 from steadfit._data.encoder_spec import EncoderSpec, require_extra
 from steadfit._data.images import open_image
-from steadfit._devices import current_device
+from steadfit._devices import current_device, is_gpu_full
 from steadfit._errors import InputError
 from steadfit._generators import borrowed_generators
 from steadfit._progress import progress_bar
@@ -151,9 +151,9 @@ def _loading(kind: str, name: str) -> Iterator[None]:
     try:
         with borrowed_generators():
             yield
-    except InputError:
-        raise
     except Exception as error:  # The Hub, the file system and each model raise their own kinds.
+        if isinstance(error, InputError) or is_gpu_full(error):
+            raise
         reason = str(error).strip().partition("\n")[0][:300]
         raise InputError(
             f"Cannot load the {kind} encoder {name!r}: {reason} Check the name and the network, "

@@ -12,7 +12,7 @@ from torch import Tensor
 from steadfit._crowded import zeros
 from steadfit._data.dataset import Dataset
 from steadfit._data.folds import assign_folds, validation_rows
-from steadfit._devices import current_device
+from steadfit._devices import current_device, is_gpu_full
 from steadfit._errors import InputError
 from steadfit._learners.correction import Correction
 from steadfit._learners.effort import Effort
@@ -173,7 +173,8 @@ def _fit_fold(learner: Learner, fold: Fold, held_out: np.ndarray) -> tuple[Fitte
         if not logits.amax(1).isfinite().all():
             raise FloatingPointError("its predictions hold NaN or infinity")
     except (ArithmeticError, RuntimeError, ValueError) as error:
-        if is_out_of_memory(error) or (isinstance(error, InputError) and not learner.corrected):
+        is_full = is_out_of_memory(error) or is_gpu_full(error)
+        if is_full or (isinstance(error, InputError) and not learner.corrected):
             raise
         cause = f"{type(error).__name__}: {error}"
         note(f"The learner {learner.name!r} failed in a fold ({cause:.200}).", caution=True)

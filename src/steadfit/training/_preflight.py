@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from steadfit._arrays import even_batches
+from steadfit._devices import is_gpu_full
 from steadfit._errors import InputError, SteadfitWarning, listing
 from steadfit.objectives.internal import Goal, bind_goal
 from steadfit.teaching.internal import check_peer_count
@@ -61,6 +62,8 @@ def _count_classes(peers: Peers, inputs: Inputs, world: World, name: str) -> int
         with peers.evaluating(), world.autocast():
             return peers(inputs).shape[-1]
     except (RuntimeError, TypeError) as error:
+        if is_gpu_full(error):
+            raise
         seen = map_tensors(lambda part: f"{part.dtype} {tuple(part.shape)}", inputs)
         raise InputError(
             f"The model failed on the first rows of {name}, which are {seen}: {error}. Give it "
