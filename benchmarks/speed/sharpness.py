@@ -27,6 +27,7 @@ BASES: dict[str, tuple[type[torch.optim.Optimizer], dict[str, Any]]] = {
 RATIOS = [
     ("SAM, step(closure)", "two passes"),
     ("SAM, minimize", "two passes"),
+    ("SAM, weighted minimize", "two weighted passes"),
     ("pytorch_optimizer SAM", "two passes"),
     ("LookSAM", "plain step"),
     ("pytorch_optimizer LookSAM", "plain step"),
@@ -55,6 +56,13 @@ def make_step(name: str, model: nn.Module, base_name: str, x: Tensor, y: Tensor)
         value.backward()
         return value
 
+    weights = torch.linspace(0.5, 1.5, len(y))
+
+    def weighted(logits: Tensor, targets: Tensor) -> Tensor:
+        return (F.cross_entropy(logits, targets, reduction="none") * weights).sum() / weights.sum()
+
+    if name == "two weighted passes":
+        return lambda: (closure(weighted), closure(weighted), base.step())
     if name == "plain step":
         return lambda: (closure(), base.step())
     if name == "two passes":
@@ -66,7 +74,7 @@ def make_step(name: str, model: nn.Module, base_name: str, x: Tensor, y: Tensor)
     bisam = name.startswith("BiSAM")
     opt = SAM(base, model, ascent="log" if bisam else None, every=EVERY if "Look" in name else 1)
     if name.endswith("minimize"):
-        return lambda: opt.minimize(Batch(x, y))
+        return lambda: opt.minimize(Batch(x, y, weights=weights if "weighted" in name else None))
     return partial(opt.step, closure, partial(closure, bisam_loss) if bisam else None)
 
 
