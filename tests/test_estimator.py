@@ -415,3 +415,9 @@ def test_no_answer_depends_on_autocast_or_the_default_device(tmp_path, tiny_effo
     expected = answers()
     with torch.autocast("cpu"), torch.device("meta"):
         assert answers() == expected
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_model_trained_on_a_gpu_predicts_on_the_cpu(table):
+    model = SteadfitClassifier(device="cuda").fit(table.features, table.given)
+    assert model.score(table.features, table.true) > 0.85

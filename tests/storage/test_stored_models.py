@@ -17,6 +17,7 @@ from scipy import sparse
 
 from steadfit import InputError, SteadfitClassifier, load
 from steadfit._learners.learner import KINDS
+from steadfit._learners.own import Estimator
 from steadfit._storage import format1
 from steadfit._storage.folder import VERSION, read_folder
 from steadfit._storage.model import load_model
@@ -26,7 +27,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 MODELS = sorted(path.parent for path in FIXTURES.glob("format-*/*/model.json"))
 PACKAGE = SteadfitClassifier.__module__.partition(".")[0]  # Importing it brings in every learner.
 SAVED_KINDS = {kind for kind, each in KINDS.items() if each.__module__.startswith(PACKAGE)}
-SAVED_KINDS.discard("estimator")  # A user's own model, which is listed once fitting is imported.
+SAVED_KINDS.remove(Estimator.kind)
 
 
 def new_rows(folder):

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-import re
 import runpy
 import socket
 import subprocess
@@ -110,8 +109,11 @@ def test_two_processes_agree_with_each_other_and_with_one(device, tmp_path):
     torch.testing.assert_close(first, alone, rtol=0, atol=1e-6)
 
     if device == "cpu":  # The example wants a GPU for each process.
-        (accuracy,) = re.findall(r"Test accuracy: (\S+)", launch.stdout)  # From one process alone.
-        assert float(accuracy) > 0.8
+        lines = launch.stdout.splitlines()
+        if torch.__version__ < "2.11":  # There gloo's own lines come too, and run into each other.
+            lines = [line for line in lines if "accuracy" in line]
+        (report,) = lines  # The example's, from the first process alone.
+        assert float(report.split()[-1]) > 0.8
 
 
 def list_threads(path):
