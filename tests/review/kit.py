@@ -49,6 +49,13 @@ def answer_truly(review, n_rows):
     return asked
 
 
+def ranked(review):
+    """Wait until the ranking has taken in every answer."""
+    while (state := review.state())["figures"]["checked"] != state["tally"]["checked"]:
+        assert not state["troubles"]
+        time.sleep(0.05)
+
+
 def finished(review):
     """Wait for a fit, and give its outcome."""
     while review.is_fitting:

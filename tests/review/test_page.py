@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from steadfit._storage.model import load_model
 from tests.browser import find_chromium
-from tests.review.kit import TRUE, answer_truly, call, finished, fit, read_csv, served
+from tests.review.kit import TRUE, answer_truly, call, finished, fit, ranked, read_csv, served
 
 MARKUP = "<img src=x onerror=alert(1)>"
 TOPICS = ["card_arrival", "card_fee", "cash_limit", "exchange_rate", "lost_phone", "pin_blocked"]
@@ -66,9 +66,12 @@ def press(page, *keys):
 
 
 def decide(page, review, true):
-    """Give the present row its true class, with one key."""
+    """Give the present row its true class, with one key, once the page has caught up with it."""
     state = review.state()
     row, given = state["question"]["row"], state["question"]["given"]
+    expect(page.locator("#row-name")).to_have_text(
+        re.compile(rf"^Row {state['question']['name']}( ·|$)")
+    )
     press(page, "Enter" if true[row] == given else str(state["classes"].index(true[row]) + 1))
     assert review.answers.checked[row] == true[row]
 
@@ -217,13 +220,17 @@ def test_the_list_decides_many_rows_and_changes_earlier_answers(table, page):
         assert set(rows.locator("b").all_inner_texts()) == {first["given"]}
         press(page, "Shift+ArrowDown", "ArrowDown", "Space", "m", "i", "Enter")
         assert read_csv()["checked"].tolist() == ["middling"] * 3
+        ranked(review)
         press(page, "Control+z")
         assert not Path("checks.csv").exists()
+        ranked(review)  # The mix-ups go by the ranking.
 
+        show("open")
         page.select_option("#mix-up", index=1)
+        press(page, "Escape")
         option = page.locator("#mix-up option:checked").inner_text()
         given, suggested, size = re.fullmatch(r"(\w+) → (\w+) \((\d+)\)", option).groups()
-        press(page, "Escape", "Control+a", "Shift+Enter")
+        press(page, "Control+a", "Shift+Enter")
         saved = read_csv()[["given", "checked", "reason"]].to_numpy().tolist()
         assert saved == [[given, suggested, "suspect"]] * int(size)
 
