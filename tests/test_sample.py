@@ -95,6 +95,39 @@ def test_the_objective_and_a_rule_are_measured_with_guesses_that_miss_every_mist
         assert (high - low)[:, 0].mean() < 6 * value[:, 0].std()
 
 
+@pytest.mark.parametrize("mended", [0.02, 0.2, 1])
+@pytest.mark.parametrize(
+    ("n_classes", "objective"),
+    [(77, "balanced_accuracy"), (4, "macro_f1"), (2, Cost([[0, 1], [10, 0]]))],
+)
+def test_the_interval_of_a_gain_holds_with_guesses_that_side_with_the_worse_model(
+    n_classes, objective, mended
+):
+    true, given, old, guesses = world(n_classes, 0.25, knowing=False)
+    new = true.where(torch.tensor(np.random.default_rng(5).random(ROWS) < mended), old)
+    goal, found = bind_goal(objective, (), range(n_classes), given.bincount()), []
+    after, before = (goal.score(confusion_matrix(true, each, n_classes)) for each in (new, old))
+    for seed in range(100):
+        labels, sample = checked_at_random(true, given, guesses, 100, seed)
+        counted = sample.measure(labels, new)
+        found.append(
+            torch.cat([counted.gain(sample.measure(labels, old), goal), counted.score(goal)])
+        )
+    value, low, high, _, own_low, own_high = torch.stack(found).T
+    assert ((low <= after - before) & (after - before <= high)).double().mean() >= 0.87
+    if mended == 0.02:  # Models that hardly differ compare far better than either is measured.
+        assert (high - low).mean() < 0.5 * (own_high - own_low).mean()
+    if mended == 1:
+        assert (high - low).mean() < 6 * value.std()
+
+
+def test_a_gain_in_the_worst_recall_is_not_stated():
+    true, given, old, guesses = world(4, 0.25, knowing=True)
+    labels, sample = checked_at_random(true, given, guesses, 100, 0)
+    goal = bind_goal("min_recall", (), range(4), given.bincount())
+    assert sample.measure(labels, true).gain(sample.measure(labels, old), goal).isnan().all()
+
+
 def test_the_interval_allows_for_classes_that_the_sample_can_miss_altogether():
     true = torch.arange(4).repeat_interleave(torch.tensor([6, 8, 500, ROWS - 514]))
     # The model is always right, but the guesses see rare classes in many other rows.

@@ -186,10 +186,8 @@ class Measurement(NamedTuple):
             return self.confusion.new_full((3,), torch.nan)
         if (groups := goal.recall_groups) is not None:
             return self.per_class("recall").means(groups).worst()
-        gradient, generator = goal.gradient(self.confusion), torch.Generator().manual_seed(0)
-        parts = (self.mass * gradient.T[self.predictions]).sum(1)
-        centre = goal.score(self.confusion) + parts.sum() - (gradient * self.confusion).sum()
-        error = (parts - self.weights * parts.sum()).square().sum().sqrt()
+        centre, parts, gradient = self._linearised(goal)
+        error, generator = parts.square().sum().sqrt(), torch.Generator().manual_seed(0)
         # An unexpected label moves a row to another true class, a common one more often.
         cells, classes = (
             each.multinomial(_RELABELLINGS, True, generator=generator)
@@ -204,6 +202,31 @@ class Measurement(NamedTuple):
         ends = Estimate(centre, centre, error, fall, rise).ends()
         reach = torch.stack([*ends, *(centre + each for each in self._unmeasured(goal))])
         return torch.stack([centre, reach.min(), reach.max()]).clamp(*goal.limits)
+
+    def gain(self, other: "Measurement", goal: Goal) -> Tensor:
+        """The objective less that of other predictions for the same rows, as [value, low, high].
+
+        Rows on which the two agree cancel, so it can be far surer than either score. It is NaN for
+        a worst case, as the two may have different worst classes.
+        """
+        if not goal.scorable or goal.recall_groups is not None:
+            return self.confusion.new_full((3,), torch.nan)
+        (ours, parts, gradient), theirs = self._linearised(goal), other._linearised(goal)
+        centre, error = ours - theirs[0], (parts - theirs[1]).square().sum().sqrt()
+        # An unexpected label takes a row from one side to the other, but only where they differ.
+        first, second = self.predictions, other.predictions
+        leads = [gradient[true, first] - gradient[true, second] for true in (first, second)]
+        differing = float(self.weights[first != second].sum())
+        swing = self.weights @ (leads[0] - leads[1]).abs() / max(differing, 1e-300)
+        unseen = swing * min(self.step, differing / _UNSEEN)
+        return torch.stack([centre, *Estimate(centre, centre, error, unseen, unseen).ends()])
+
+    def _linearised(self, goal: Goal) -> tuple[Tensor, Tensor, Tensor]:
+        """The objective's estimate, each row's part in its error, and its gradient."""
+        gradient = goal.gradient(self.confusion)
+        parts = (self.mass * gradient.T[self.predictions]).sum(1)
+        centre = goal.score(self.confusion) + parts.sum() - (gradient * self.confusion).sum()
+        return centre, parts - self.weights * parts.sum(), gradient
 
     def _unmeasured(self, goal: Goal) -> list[Tensor]:
         """How the score would move, were the rarest classes always missed or always found.

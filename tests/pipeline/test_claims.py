@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load
+from steadfit._pipeline.figures import Figure
 from steadfit._pipeline.verdicts import rule_verdicts
 from steadfit._report import words
 from steadfit.objectives import Cost
@@ -172,6 +173,20 @@ def test_the_baseline_gets_the_same_costs_and_a_cost_reads_as_a_cost(clean):
     assert result.performance.baseline == pytest.approx(score.value, abs=0.1)
     assert result.performance.stages["trees alone"] < score.value - 0.3
     assert words.span(score, goal) == f"{-score.high:.3g} to {-score.low:.3g}"
+
+
+@pytest.mark.parametrize(
+    ("ends", "expected"),
+    [
+        ((0.02, 0.1), "is better by at least 2.0 points, and at most 10.0 points"),
+        ((-0.1, -0.02), "is worse by at least 2.0 points, and at most 10.0 points"),
+        ((-0.05, 0.01), "apart. The new one is between 5.0 points worse and 1.0 points better"),
+        ((0, 0), "the same prediction"),
+    ],
+)
+def test_a_model_is_called_better_only_if_the_whole_interval_says_so(clean, ends, expected):
+    gain = Figure(sum(ends) / 2, *ends)
+    assert expected in words.gain_sentence(gain, clean._result.predictor.goal)
 
 
 def test_rarity_makes_no_suspect():

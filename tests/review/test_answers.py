@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from steadfit import InputError
-from steadfit._report.comparison import earlier_score
+from steadfit._report.comparison import compare
 from steadfit._review.cards import Filter
 from steadfit._storage.model import load_model
 from steadfit.cli import main
@@ -42,8 +42,10 @@ def test_fit_reads_the_file_with_the_draws_that_the_page_measured_with(tiny_effo
     for record in ("checked", "drawn", "rounds"):
         assert getattr(second.rows.labels, record).equal(getattr(ours, record))
     own = second.performance.assessments[0].score
-    assert earlier_score(second, second) == pytest.approx(own, abs=1e-4)
-    assert earlier_score(second, first) is None
+    assert compare(second, second) == (pytest.approx(own, abs=1e-4), (0, 0, 0))
+    assert compare(second, first) == (None, None)
+    before, gain = compare(first, second)
+    assert gain.low < gain.value == pytest.approx(own.value - before.value, abs=1e-4)
 
     # The second model carries its checks into a new file, and asks for none of them again.
     later = opened(model="second", out="later.csv")

@@ -118,6 +118,7 @@ def test_a_table_from_the_first_row_to_the_new_model(table, page, tiny_effort):
         expect(page.locator("#outcome .tiles div")).to_have_count(3)
         score = new.performance.assessments[0].score.value
         expect(page.locator("#outcome .main b")).to_have_text(f"{score:.1%}")
+        expect(page.locator("#outcome .verdict")).to_contain_text("(90% interval)")
         assert (new.summary.config, new.summary.n_checked) == (old.summary.config, 61)
         assert {path: path.read_bytes() for path in Path("model").iterdir()} == before
         expect(page.locator("#finish")).to_be_disabled()

@@ -83,6 +83,24 @@ def score_sentence(goal: Goal, assessment: Assessment) -> str:
     return f"{goal.name}: {_with_interval(assessment.score, goal)}, {LABELS[assessment.labels]}."
 
 
+def gain_sentence(gain: Figure, goal: Goal) -> str:
+    """Say whether a new model is better than the earlier one, by the interval of its gain."""
+    _, low, high = gain
+    assert low is not None
+    assert high is not None
+    if low == high == 0:
+        return "The two models made the same prediction for every held-out row."
+    below, above = difference(low, goal), difference(high, goal)
+    if low > 0:
+        return f"The new model is better by at least {below}, and at most {above} (90% interval)."
+    if high < 0:
+        return f"The new model is worse by at least {above}, and at most {below} (90% interval)."
+    return (
+        "The checks cannot tell the two models apart. "
+        f"The new one is between {below} worse and {above} better (90% interval)."
+    )
+
+
 def context_sentences(result: FitResult) -> list[str]:
     """Set the agreement with the given labels, and any what-if, beside the headline."""
     goal, headline = result.predictor.goal, result.performance.assessments[0]

@@ -6,7 +6,7 @@ from steadfit._pipeline.figures import Figure
 from steadfit._pipeline.result import FitResult
 from steadfit._pipeline.update import Update
 from steadfit._report import words
-from steadfit._report.comparison import earlier_score
+from steadfit._report.comparison import compare
 from steadfit._report.outlook import outlook, wrong_labels_left
 from steadfit._review.answers import Answers
 from steadfit.noise.internal import LEAST_SAMPLE, Draw, Labels
@@ -59,14 +59,15 @@ def figures(update: Update) -> Json:
 
 
 def before_and_after(earlier: FitResult, later: FitResult) -> Json:
-    """Each model's own headline, and the earlier one's score by the later one's measure."""
-    goal = later.predictor.goal
+    """Each model's own headline, and the two compared by the later one's measure."""
+    goal, (before, gain) = later.predictor.goal, compare(earlier, later)
     return {
         "title": words.title(goal),
         "checked": _n_checked(later),
         "reported": _headline(earlier),
-        "before": _shown(earlier_score(earlier, later), goal, words.LABELS["checked"]),
+        "before": _shown(before, goal, words.LABELS["checked"]),
         "after": _headline(later),
+        "verdict": gain and words.gain_sentence(gain, goal),
     }
 
 

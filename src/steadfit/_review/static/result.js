@@ -35,7 +35,7 @@ function failed({ error }) {
   ];
 }
 
-function done({ title, checked, reported, before, after, folder }, isBehind) {
+function done({ title, checked, reported, before, after, verdict, folder }, isBehind) {
   return [
     make("h2", `${title} after ${counted(checked, "check")}`),
     make(
@@ -44,15 +44,16 @@ function done({ title, checked, reported, before, after, folder }, isBehind) {
       before && figureTile("div", "Earlier model, measured like the new", before),
       figureTile("div.main", "New model", after),
     ),
+    verdict && make("p.verdict", make("b", verdict)),
     make(
       "p",
       "The new model is in ",
       make("code", name(folder)),
       ", and the earlier one is kept. ",
       before
-        ? "Compare the last two figures, which share their rows and their method. "
+        ? "The last two figures share their rows and their method. "
         : "These two figures compare only if they rest on the same labels. ",
-      "A difference that is small beside the intervals may be chance.",
+      !verdict && "A difference that is small beside the intervals may be chance.",
     ),
     isBehind &&
       make("ul.rules", make("li", "Your answers have changed since. Finish again to use them.")),
