@@ -35,26 +35,36 @@ def test_the_mixed_product_equals_the_plain_one():
     assert found.numpy() == pytest.approx(cells @ cells.T, abs=1e-4)
 
 
+@pytest.mark.parametrize(("likeness", "expected"), [(0.2, 2 / 7), (0.1, 8 / 13), (0, 0.75)])
+def test_ngrams_get_more_of_the_kernel_as_different_texts_share_fewer(likeness, expected):
+    dense, ngrams = (torch.tensor([[1.0, each], [each, 1]]) for each in (0.2, likeness))
+    found = self_training._mixture([3 * dense, ngrams])
+    assert found.tolist() == pytest.approx([1 - expected, expected], abs=1e-4)
+
+
 def test_with_every_row_checked_it_is_scikit_learns_weighted_ridge(monkeypatch):
     monkeypatch.setattr(self_training, "best_penalty", lambda *_: 2.0)
     generator = torch.Generator().manual_seed(0)
     rows, true = torch.randn(60, 5, generator=generator), torch.arange(60) % 3
     weights = 0.5 + torch.arange(60) % 2
     labels = Labels.of(true.roll(1), 3, true, weights)
-    coefficients, prior = self_training._self_train(rows @ rows.T, labels)
+    coefficients, prior = self_training._self_train(rows @ rows.T, labels, (0.6, 1.5))
     expected = KernelRidge(2.0).fit(rows, torch.eye(3)[true] - prior, weights).dual_coef_
     assert coefficients.numpy() == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_stored_form_gives_the_ridges_own_fit_of_numbers_and_text(monkeypatch):
+@pytest.mark.parametrize("embedded", [False, True])
+def test_the_stored_form_gives_the_ridges_own_fit_of_both_parts(monkeypatch, embedded):
     features, given, _ = mistaken(120)
     words = np.random.default_rng(0).choice(["red", "green", "tall", "wide", "odd"], (120, 9))
     frame = pd.DataFrame(features).add_prefix("x").assign(note=list(map(" ".join, words)))
-    folds = CrossFit(dataset_of(frame, given, encoder="none"), EFFORTS["quick"], 0)
+    frame, encoder = (frame[["note"]], None) if embedded else (frame, "none")
+    dataset = dataset_of(frame, given, encoder=encoder)
+    folds = CrossFit(dataset, EFFORTS["quick"], 0)
     fold, solve, fits = folds.folds[0], self_training._self_train, []
 
-    def spy(gram, labels):
-        coefficients, prior = solve(gram, labels)
+    def spy(gram, *rest):
+        coefficients, prior = solve(gram, *rest)
         fits.append(gram @ coefficients + prior)
         return coefficients, prior
 

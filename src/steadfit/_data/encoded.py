@@ -37,6 +37,11 @@ class Encoded:
         return len(self.numbers)
 
     @property
+    def is_tabular(self) -> bool:
+        """Whether there are numbers or categories, and not text and images alone."""
+        return self.numbers.shape[1] + self.codes.shape[1] > 0
+
+    @property
     def notes(self) -> list[str]:
         """The problems as sentences."""
         return describe_problems(self.problems)

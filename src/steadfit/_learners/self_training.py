@@ -7,7 +7,7 @@
 4. The ridge is fitted to the result.
 
 All of it happens inside one fold, so no held-out row's label or check can reach its prediction.
-The kernel adds up two parts of equal spread: Matern on the dense inputs, and linear on the n-grams.
+The kernel adds up two parts: Matern on the dense inputs, and linear on the n-grams.
 """
 
 from dataclasses import dataclass
@@ -35,6 +35,12 @@ _ROWS_PER_CENTRE = 2  # The cost is the cube of the rows. Checked ones are taken
 _TRIAL_ROWS, _MOST_CHECKS = 800, 1000  # Each cost grows as the cube of its rows.
 _LEAST_PENALTY = 0.3  # Consistent mistakes are predictable, so leaving one out asks for too little.
 _PASSES = 6  # Of step 3, after which the posterior no longer moves.
+# The powers of its two factors. Bayes' rule takes the labels' mistakes for independent, so texts
+# and images give the other rows more say. With yet more, clean labels lose. Tables gain nothing.
+_BAYES_POWERS, _CLUSTER_POWERS = (1.0, 1.0), (0.6, 1.5)
+_NGRAM_WEIGHT = 0.4  # Puts the two parts of the kernel about level on single sentences.
+_LEAST_PART = 0.25  # Of the kernel, so that n-grams which no two rows share cannot take it all.
+_HEDGE = 0.5  # More gains on consistent mistakes, and loses on clean labels.
 # Normal priors, as mean and spread, of the weights of log p(given | x) and of the given label.
 _PRIOR_MEANS, _PRIOR_SPREADS = (0.7, 3.0), (0.5, 1.0)
 _FEATURE_SPREAD = 3.0  # Of the term in the features, in logits.
@@ -70,19 +76,22 @@ def fit_self_training(fold: Fold) -> SelfTrained | Constant:
     vocabulary, idf = ngram_vocabulary(inputs.encoded.ngrams, fold.n_classes)
     ngrams = weigh_ngrams(inputs.encoded.ngrams, vocabulary, idf, len(inputs)).astype(np.float32)
     parts = [similarity(centres.float(), centres.float()), _inner_products(ngrams)]
-    spreads = torch.stack([each.diagonal().mean() - each.mean() for each in parts])
+    means = torch.stack([_centre(each) for each in parts])
+    spreads = torch.stack([each.diagonal().mean() for each in parts])
     if not (varies := spreads > 1e-4).any():
         return Constant.of(fold)
-    scales = (1 / (spreads * varies.sum())).where(varies, 0)
+    is_tabular = inputs.encoded.is_tabular
+    mixture = _mixture(parts) if varies.all() and not is_tabular else 1 / varies.sum()
+    scales = (mixture / spreads).where(varies, 0)
     gram = parts.pop(0).mul_(scales[0]).add_(parts.pop().mul_(scales[1]))
-    means = gram.mean(0)
-    gram.sub_(means).sub_(means[:, None]).add_(means.mean())
 
-    coefficients, prior = _self_train(gram, labels)
+    coefficients, prior = _self_train(
+        gram, labels, _BAYES_POWERS if is_tabular else _CLUSTER_POWERS
+    )
     coefficients -= coefficients.mean(0)  # With the next line, this centres a new row too.
     kept = slice(None if varies[0] else 1)
     return SelfTrained(
-        prior=prior - means @ coefficients,
+        prior=prior - scales @ means @ coefficients,
         metric=metric,
         centres=centres[kept].clone(),
         coefficients=(scales[0] * coefficients[kept]).T.contiguous(),
@@ -92,7 +101,37 @@ def fit_self_training(fold: Fold) -> SelfTrained | Constant:
     )
 
 
-def _self_train(gram: Tensor, labels: Labels) -> tuple[Tensor, Tensor]:
+def hedge(fold: Fold) -> float:
+    """The share of the stack that this learner gets, however well it predicts the given labels.
+
+    Their likelihood favours the learners that repeat consistent mistakes. But on a table the trees
+    see what a kernel cannot, and among many rows the others have seen more.
+    """
+    seen = min(1, _ROWS_PER_CENTRE * fold.effort.centres / len(fold.labels))
+    return 0 if fold.train.source.encoded.is_tabular else _HEDGE * seen
+
+
+def _centre(gram: Tensor) -> Tensor:
+    """Centre a Gram matrix in place, and give the means that its columns had."""
+    means = gram.mean(0)
+    gram.sub_(means).sub_(means[:, None]).add_(means.mean())
+    return means
+
+
+def _mixture(parts: list[Tensor]) -> Tensor:
+    """The shares of the embeddings' centred kernel and of the n-grams'.
+
+    Most n-grams of a long text are its own, so different texts look little alike and that part
+    would have little say. Each is therefore weighted by the inverse of how alike it finds them.
+    """
+    likeness = torch.stack(
+        [(each.norm() ** 2 - each.diagonal().norm() ** 2) / each.trace() ** 2 for each in parts]
+    )
+    weights = torch.tensor([1, _NGRAM_WEIGHT]) / likeness.clamp(min=1e-12)
+    return (weights / weights.sum()).clamp(_LEAST_PART, 1 - _LEAST_PART)
+
+
+def _self_train(gram: Tensor, labels: Labels, powers: tuple[float, float]) -> tuple[Tensor, Tensor]:
     """Give each row's coefficients, and the posterior's mean."""
     rows, classes, shares = labels.answers()
     given = torch.zeros(len(labels), labels.n_classes).index_put_((rows, classes), shares.float())
@@ -122,7 +161,8 @@ def _self_train(gram: Tensor, labels: Labels) -> tuple[Tensor, Tensor]:
     posterior = start.softmax(1)
     for _ in range(_PASSES):
         shares = mean(posterior).clamp(min=1 / len(labels))
-        posterior = (start + from_the_others(posterior) - shares.log()).softmax(1)
+        others = from_the_others(posterior) - shares.log()
+        posterior = (powers[0] * start + powers[1] * others).softmax(1)
     return solve(posterior), mean(posterior)
 
 

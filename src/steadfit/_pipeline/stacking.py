@@ -14,13 +14,14 @@ from steadfit._data.dataset import Dataset
 from steadfit._data.folds import assign_folds, validation_rows
 from steadfit._devices import current_device, is_gpu_full
 from steadfit._errors import InputError
+from steadfit._learners import DEFAULT_LEARNERS
 from steadfit._learners.correction import Correction
 from steadfit._learners.effort import Effort
 from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner
 from steadfit._learners.out_of_fold import OutOfFold, independent
 from steadfit._learners.scaling import Scaling
-from steadfit._learners.self_training import SELF_TRAINING
+from steadfit._learners.self_training import SELF_TRAINING, hedge
 from steadfit._notes import collecting_notes, note, noting_warnings
 from steadfit._pipeline.checks import learn_from_checks, with_measured_rate
 from steadfit._pipeline.consensus import with_consensus
@@ -125,6 +126,8 @@ class CrossFit:
             combiner = model.fit(transition)
             cross_fitted = model.cross_fit(combiner, folds)
             taught = names.index(SELF_TRAINING) if SELF_TRAINING in names else None
+            if taught is not None and (share := self._hedge(model, source, names)):
+                combiner, cross_fitted = model.hedged(combiner, cross_fitted, folds, taught, share)
             combiner, cross_fitted, sample = learn_from_checks(
                 model, folds, combiner, cross_fitted, taught
             )
@@ -136,6 +139,13 @@ class CrossFit:
         fitted = {name: self.fitted[name] for name in names}
         blend = BlendModel(self.scaling, fitted, combiner)
         return Stacked(blend, held, inference._replace(p_wrong=p_wrong))
+
+    def _hedge(self, model: NoiseModel, source: Source, names: Sequence[str]) -> float:
+        """None is needed if the mistakes are known, and none may water down a user's learner."""
+        has_own = not set(names) <= {each.name for each in DEFAULT_LEARNERS}
+        return (
+            0 if source == "stated" or model.checks_find_clean or has_own else hedge(self.folds[0])
+        )
 
 
 def model_the_noise(folds: CrossFit, learners: Sequence[Learner], stated: Tensor | None) -> Stacked:

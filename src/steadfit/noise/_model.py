@@ -19,7 +19,7 @@ from steadfit.noise._likelihood import (
     joint_log_probs,
 )
 from steadfit.noise._tally import count
-from steadfit.noise._transition import NoiseFit, Source
+from steadfit.noise._transition import NEGLIGIBLE, NoiseFit, Source
 
 _ASSUMED_FLIPS = 0.05  # To rank suspects where no flips are seen.
 _CHANCE = 2.5  # Standard errors.
@@ -95,6 +95,18 @@ class NoiseModel:
             self._fill(probabilities, refitted, rows)
         return probabilities
 
+    def hedged(
+        self, combiner: Combiner, cross_fitted: Tensor, folds: Tensor, learner: int, share: float
+    ) -> tuple[Combiner, Tensor]:
+        """Take a geometric mean of the stack and of one learner, which is calibrated alone."""
+        alone = NoiseModel([self._logits[learner]], self.labels)
+        own = alone.calibrate(combiner.transition)
+        weights = combiner.weights * (1 - share)
+        weights[learner] += share * own.weights[0]
+        mean = alone.cross_fit(own, folds).pow_(share).mul_(cross_fitted.pow(1 - share))
+        hedged = combiner._replace(weights=weights, bias=combiner.bias.lerp(own.bias, share))
+        return hedged, mean.div_(mean.sum(1, keepdim=True))
+
     def infer(self, combiner: Combiner, source: Source) -> tuple[NoiseFit, Inference]:
         """Apply a fitted combiner to every row."""
         evidence, transition, relabeller = self.evidence, combiner.transition, combiner.relabeller
@@ -134,6 +146,14 @@ class NoiseModel:
             return None
         log_given = self.evidence.log_true(self._plain)[self.evidence.own]
         return sample_weights(labels, -log_given)
+
+    @property
+    def checks_find_clean(self) -> bool:
+        """Whether there is a sample, and next to none of its labels were wrong."""
+        if self.stands_for is None:
+            return False
+        counted = self.stands_for * self._of_given.weights
+        return bool(counted[self.labels.is_wrong].sum() < NEGLIGIBLE * counted.sum())
 
     @cached_property
     def _of_given(self) -> Evidence:

@@ -13,7 +13,7 @@ from steadfit._arrays import Array, as_matrix, moved
 from steadfit._errors import InputError
 from steadfit.noise._inverse import unmix_cells
 
-_NEGLIGIBLE = 0.02  # So few wrong labels do not pay for a second round of learners.
+NEGLIGIBLE = 0.02  # So few wrong labels do not pay for a second round of learners.
 
 Source = Literal["stated", "checked", "estimated", "uncertain", "none"]
 
@@ -47,12 +47,12 @@ class NoiseFit:
     def looks_clean(self) -> bool:
         """Whether a sample, and not one of all rows, found next to no wrong labels."""
         low, high = self.interval or (0, 0)
-        return low < high and (self.rate or 0) < _NEGLIGIBLE
+        return low < high and (self.rate or 0) < NEGLIGIBLE
 
     @property
     def matters(self) -> bool:
         """Whether T flips enough of the labels to be worth correcting for."""
-        return self.flipped >= _NEGLIGIBLE
+        return self.flipped >= NEGLIGIBLE
 
 
 def symmetric_transition(rate: float, n_classes: int) -> Tensor:
