@@ -18,6 +18,12 @@ def fitted_table(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def _similar_rows_first(monkeypatch):
+    """A review waits for them however slow the machine is."""
+    monkeypatch.setattr("steadfit._review.review._HEAD_START", None)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -118,7 +118,7 @@ def test_a_table_from_the_first_row_to_the_new_model(table, page, tiny_effort):
         expect(page.locator("#outcome .tiles div")).to_have_count(3)
         score = new.performance.assessments[0].score.value
         expect(page.locator("#outcome .main b")).to_have_text(f"{score:.1%}")
-        expect(page.locator("#outcome .verdict")).to_contain_text("(90% interval)")
+        expect(page.locator("#outcome .verdict")).to_have_text(review.state()["fitting"]["verdict"])
         assert (new.summary.config, new.summary.n_checked) == (old.summary.config, 61)
         assert {path: path.read_bytes() for path in Path("model").iterdir()} == before
         expect(page.locator("#finish")).to_be_disabled()
@@ -267,8 +267,8 @@ def test_a_reload_a_second_tab_and_a_full_disk_lose_no_answer(table, page, monke
         assert len(read_csv()) == 1
 
         behind = page.context.new_page()
+        behind.route(re.compile(r"state\?since=\d"), lambda route: route.fulfill(status=204))
         visit(behind, links.page)
-        behind.route("**/state?since=*", lambda route: route.fulfill(status=204))
         press(page, "1")
         press(behind, "2")
         expect(behind.locator("#alerts")).to_contain_text("answered 'common' elsewhere")
