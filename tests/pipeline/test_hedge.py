@@ -86,8 +86,8 @@ def test_the_model_and_its_figures_follow_a_learner_that_does_not_repeat_the_mis
 
 
 def test_it_stays_while_checks_find_mistakes(shares):
-    texts, given, true = ruled(200)
-    quick().fit(texts, given, checked=np.where(np.arange(200) < 80, true, np.nan))
+    texts, given, true = ruled(330)
+    quick().fit(texts, given, checked=np.where(np.arange(330) < 80, true, np.nan))
     assert set(shares) == {0.5}
 
 
@@ -103,8 +103,12 @@ def test_there_is_none_if_the_noise_is_known_or_another_learner_may_know_more(sh
     assert shares == []
 
 
-def test_it_shrinks_with_the_share_of_the_rows_that_the_learner_sees():
-    texts, given, _ = ruled(300)
-    effort = EFFORTS["quick"]._replace(centres=25)
-    fold = CrossFit(dataset_of(texts, given, encoder="none"), effort, 0).folds[0]
-    assert self_training.hedge(fold) == pytest.approx(0.5 * 50 / 200)
+@pytest.mark.parametrize(
+    ("centres", "n_classes", "expected"), [(700, 2, 0.5), (100, 2, 0.25), (700, 20, 0.1)]
+)
+def test_it_shrinks_if_the_learner_sees_only_some_rows_or_few_of_a_class(
+    centres, n_classes, expected
+):
+    dataset = dataset_of(ruled(600)[0], np.arange(600) % n_classes, encoder="none")
+    fold = CrossFit(dataset, EFFORTS["quick"]._replace(centres=centres), 0).folds[0]
+    assert self_training.hedge(fold) == pytest.approx(expected, rel=0.02)

@@ -41,6 +41,7 @@ _BAYES_POWERS, _CLUSTER_POWERS = (1.0, 1.0), (0.6, 1.5)
 _NGRAM_WEIGHT = 0.4  # Puts the two parts of the kernel about level on single sentences.
 _LEAST_PART = 0.25  # Of the kernel, so that n-grams which no two rows share cannot take it all.
 _HEDGE = 0.5  # More gains on consistent mistakes, and loses on clean labels.
+_ROWS_A_CLASS = 100  # With fewer, the hedge costs the small classes their recall.
 # Normal priors, as mean and spread, of the weights of log p(given | x) and of the given label.
 _PRIOR_MEANS, _PRIOR_SPREADS = (0.7, 3.0), (0.5, 1.0)
 _FEATURE_SPREAD = 3.0  # Of the term in the features, in logits.
@@ -107,8 +108,10 @@ def hedge(fold: Fold) -> float:
     Their likelihood favours the learners that repeat consistent mistakes. But on a table the trees
     see what a kernel cannot, and among many rows the others have seen more.
     """
-    seen = min(1, _ROWS_PER_CENTRE * fold.effort.centres / len(fold.labels))
-    return 0 if fold.train.source.encoded.is_tabular else _HEDGE * seen
+    if fold.train.source.encoded.is_tabular:
+        return 0
+    seen = min(len(fold.labels), _ROWS_PER_CENTRE * fold.effort.centres)
+    return _HEDGE * (seen / len(fold.labels)) * min(1, seen / fold.n_classes / _ROWS_A_CLASS)
 
 
 def _centre(gram: Tensor) -> Tensor:
