@@ -34,7 +34,7 @@ from steadfit.noise.internal import Labels
 _ROWS_PER_CENTRE = 2  # The cost is the cube of the rows. Checked ones are taken first.
 _TRIAL_ROWS, _MOST_CHECKS = 800, 1000  # Each cost grows as the cube of its rows.
 _LEAST_PENALTY = 0.3  # Consistent mistakes are predictable, so leaving one out asks for too little.
-_PASSES = 6  # Of step 3, after which the posterior no longer moves.
+_PASSES = 6  # Of step 3. More passes change little.
 # The powers of its two factors. Bayes' rule takes the labels' mistakes for independent, so texts
 # and images give the other rows more say. With yet more, clean labels lose. Tables gain nothing.
 _BAYES_POWERS, _CLUSTER_POWERS = (1.0, 1.0), (0.6, 1.5)

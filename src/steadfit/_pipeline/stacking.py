@@ -141,7 +141,7 @@ class CrossFit:
         return Stacked(blend, held, inference._replace(p_wrong=p_wrong))
 
     def _hedge(self, model: NoiseModel, source: Source, names: Sequence[str]) -> float:
-        """None is needed if the mistakes are known, and none may water down a user's learner."""
+        """It is 0 if the noise is stated or found negligible, or beside a user's own learner."""
         has_own = not set(names) <= {each.name for each in DEFAULT_LEARNERS}
         return (
             0 if source == "stated" or model.checks_find_clean or has_own else hedge(self.folds[0])
