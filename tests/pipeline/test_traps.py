@@ -89,9 +89,10 @@ def test_checked_rows_judge_fairly_although_half_are_top_suspects(noisy):
     assert judged == pytest.approx((predictions.numpy() == true).mean(), abs=0.025)
 
 
-def test_only_the_matrix_and_the_prior_cross_folds(tiny_effort):
+@pytest.mark.parametrize(("more_columns", "only_there"), [(20, "mixture"), (2, "corrected-kernel")])
+def test_only_the_matrix_and_the_prior_cross_folds(tiny_effort, more_columns, only_there):
     features, true = blobs([150, 100, 50])
-    wide = np.c_[features, np.random.default_rng(0).normal(size=(300, 20))]
+    wide = np.c_[features, np.random.default_rng(0).normal(size=(300, more_columns))]
     dataset, effort = dataset_of(wide, flip(true, 0.2)), EFFORTS["quick"]._replace(exhaustive=True)
     honest, spoilt = CrossFit(dataset, effort, 0), CrossFit(dataset, effort, 0)
     held = torch.tensor(honest.fold_of == 0)
@@ -103,7 +104,7 @@ def test_only_the_matrix_and_the_prior_cross_folds(tiny_effort):
     noise = honest.stack(stated_transition(0.2, 3)).held.noise
     for folds in (honest, spoilt):
         folds.train(DEFAULT_LEARNERS, noise)
-    assert len(honest.logits) == 7
+    assert {"trees", "kernel", "corrected-trees", only_there} <= set(honest.logits)
     for name, logits in honest.logits.items():
         assert torch.equal(logits[held], spoilt.logits[name][held])
         assert not torch.equal(logits[~held], spoilt.logits[name][~held])

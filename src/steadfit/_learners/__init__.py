@@ -12,6 +12,7 @@ _BUILT_IN = (
     "linear",
     "networks",
     "kernel",
+    "corrected_kernel",
     "self_training",
     "mixture",
     "neighbours",

@@ -1,6 +1,6 @@
 """What a learner is given to learn from: one fold's training rows, and nothing of the others."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -108,6 +108,7 @@ class Fold:
         columns: What each of the user's columns holds.
         gains: How much each number and category helped the first learner of this fold.
         correction: What is known of the wrong labels, in the second round.
+        fitted: This fold's learners so far, by name.
     """
 
     train: Subset
@@ -122,6 +123,7 @@ class Fold:
     columns: Sequence[Column] = ()
     gains: np.ndarray | None = None
     correction: Correction | None = None
+    fitted: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def whole(self) -> Subset:

@@ -7,7 +7,8 @@ rows, so it is chosen on a few of them, by exact leave-one-out error.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +31,7 @@ _MOST_OUTPUTS = 32  # Bounds the cost of the slopes, which grows with the classe
 _CENTRES_A_CLASS, _MOST_CENTRES = 4, 4000  # Where the classes are very many.
 _SOFTNESS = 0.05  # Smaller estimates are not told apart as ratios. Stored models rely on it.
 _JITTER = 1e-3  # Keeps the penalty positive where centres coincide.
+_SIGNS = 32  # Enough to tell each row's leverage to about 0.05.
 _ROWS_AT_ONCE = 1024  # Their similarities to the centres are all that is held in memory.
 _CELLS = 2**17  # Of a block of similarities, so that it stays in the processor's cache.
 
@@ -61,12 +63,14 @@ class Kernel(FittedLearner, kind="kernel"):
         centres: Placed training rows, in half precision, as they are many.
         coefficients: Shape `(classes, centres)`.
         prior: The shares far from every centre.
+        probed: The coefficients for `random_signs` as targets, for the second round. Not stored.
     """
 
     metric: Tensor
     centres: Tensor
     coefficients: Tensor
     prior: Tensor
+    probed: Tensor | None = field(default=None, kw_only=True)
 
     def logits(self, inputs: Inputs) -> Tensor:
         return log_shares(self.shares(inputs))
@@ -76,6 +80,9 @@ class Kernel(FittedLearner, kind="kernel"):
         rows, coefficients = place(inputs.dense.double(), self.metric), self.coefficients.double()
         blocks = similarity_blocks(rows, self.centres.double())
         return torch.cat([(coefficients @ block.T).T for block in blocks]) + self.prior
+
+    def state(self) -> dict[str, Any]:
+        return {name: each for name, each in super().state().items() if name != "probed"}
 
 
 def log_shares(estimates: Tensor) -> Tensor:
@@ -89,19 +96,15 @@ def place(dense: Tensor, metric: Tensor) -> Tensor:
 
 
 def fit_kernel(fold: Fold) -> Kernel | Constant:
-    """Fit exactly or, if the rows are many or the fit is smooth, through some of them (Nystrom)."""
-    n_centres = max(fold.effort.centres, min(_CENTRES_A_CLASS * fold.n_classes, _MOST_CENTRES))
-    dense, labels, weights = fold.sample(n_centres * ROWS_PER_CENTRE)
+    """Choose the penalty and the metric on a few rows, and then fit."""
+    n_centres, (dense, labels, weights) = _most_centres(fold), training_rows(fold)
     if not ((dense - dense[:1]) * fold.column_weights).square().sum() > 1e-10:
         return Constant.of(fold)  # No column varies.
     prior, roots = fold.label_shares.float(), weights.sqrt()[:, None]
     targets, metric = one_hot(labels, fold.n_classes) - prior, widened(dense, fold.column_weights)
     rows = place(dense, metric)
 
-    few = slice(round(_TRIAL_ROWS * fold.effort.centres))
-    gram = similarity(rows[few], rows[few]).mul_(roots[few]).mul_(roots[few].T)
-    spectrum, basis = torch.linalg.eigh(gram)
-    penalty = best_penalty(spectrum, basis, targets[few] * roots[few])
+    penalty, needed = try_on_a_few(fold, rows, targets, roots)
     if not fold.wide:
         few = slice(round(_PILOT_ROWS * n_centres))
         pilot = solve_exactly(rows[few], targets[few], roots[few], penalty)
@@ -109,17 +112,50 @@ def fit_kernel(fold: Fold) -> Kernel | Constant:
         turn = _along_the_slopes(rows[-_PROBES:], rows[few], pilot, fold.seed)
         metric = widened(dense, metric[:, None] * turn)
         rows = place(dense, metric)
-        # Among all the rows, the same penalty weighs less by their number.
-        if degrees_of_freedom(spectrum, penalty * len(gram) / len(rows)) < _SMOOTH * len(gram):
-            n_centres = len(gram)
+        n_centres, targets = needed, torch.cat([targets, random_signs(fold, len(rows))], 1)
 
+    centres, solved = solve(rows, targets, roots, penalty, n_centres)
+    own, probed = solved[: fold.n_classes].clone(), solved[fold.n_classes :].clone()
+    return Kernel(metric.contiguous(), centres, own, prior, probed=None if fold.wide else probed)
+
+
+def training_rows(fold: Fold) -> tuple[Tensor, Tensor, Tensor]:
+    """The dense inputs, labels and weights that the kernel learns from; the same every time."""
+    return fold.sample(_most_centres(fold) * ROWS_PER_CENTRE)
+
+
+def random_signs(fold: Fold, n_rows: int) -> Tensor:
+    """Targets that the rows share nothing of; the same every time."""
+    generator = torch.Generator().manual_seed(fold.seed)
+    return torch.randint(2, (n_rows, _SIGNS), generator=generator) * 2.0 - 1
+
+
+def _most_centres(fold: Fold) -> int:
+    return max(fold.effort.centres, min(_CENTRES_A_CLASS * fold.n_classes, _MOST_CENTRES))
+
+
+def try_on_a_few(fold: Fold, rows: Tensor, targets: Tensor, roots: Tensor) -> tuple[float, int]:
+    """Give the best penalty, and how many centres a fit with it needs."""
+    few = slice(round(_TRIAL_ROWS * fold.effort.centres))
+    gram = similarity(rows[few], rows[few]).mul_(roots[few]).mul_(roots[few].T)
+    spectrum, basis = torch.linalg.eigh(gram)
+    penalty = best_penalty(spectrum, basis, targets[few] * roots[few])
+    # Among all the rows, the same penalty weighs less by their number.
+    is_smooth = degrees_of_freedom(spectrum, penalty * len(gram) / len(rows)) < _SMOOTH * len(gram)
+    return penalty, len(gram) if is_smooth else _most_centres(fold)
+
+
+def solve(
+    rows: Tensor, targets: Tensor, roots: Tensor, penalty: float, n_centres: int
+) -> tuple[Tensor, Tensor]:
+    """Give the centres and their coefficients: of all rows or, if many, of some (Nystrom)."""
     if len(rows) <= _EXACT_ROWS_PER_CENTRE * n_centres:
         centres = rows.half()
         coefficients = solve_exactly(centres.float(), targets, roots, penalty)
     else:
         centres = rows[:n_centres].half()
         coefficients = solve_through(centres.float(), rows, targets, roots, penalty)
-    return Kernel(metric.contiguous(), centres, coefficients.T.contiguous(), prior)
+    return centres, coefficients.T.contiguous()
 
 
 def best_penalty(spectrum: Tensor, basis: Tensor, targets: Tensor) -> float:

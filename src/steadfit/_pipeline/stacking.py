@@ -109,7 +109,8 @@ class CrossFit:
                 logits[np.flatnonzero(self.fold_of == index)] = part
             self.fitted[name], self.logits[name] = fitted, logits
         for index, (fold, each) in enumerate(zip(self.folds, fitted, strict=True)):
-            self.folds[index] = replace(fold, gains=each.gains()) if fold.gains is None else fold
+            gains = each.gains() if fold.gains is None else fold.gains
+            self.folds[index] = replace(fold, gains=gains, fitted={**fold.fitted, name: each})
 
     def stack(
         self, transition: Tensor | None, source: Source = "stated", names: Sequence[str] = ()
