@@ -12,7 +12,7 @@ from steadfit.noise._combiner import Combiner, Relabeller
 from steadfit.noise._labels import Labels
 from steadfit.noise._likelihood import joint_log_probs
 from steadfit.noise._misfit import Misfit
-from steadfit.noise._model import NoiseModel
+from steadfit.noise._model import NoiseModel, _unexpected
 from steadfit.noise._transition import as_transition, forget_rates, forward_corrected_loss
 
 
@@ -67,6 +67,12 @@ def test_a_rare_class_that_is_hard_to_predict_is_not_explained_away(gap):
     estimate = estimate_noise(logits, noisy.labels)
     assert math.isnan(estimate.rate)
     assert estimate.prior[1] == pytest.approx(0.05, abs=0.01)
+
+
+def test_with_no_flips_in_sight_only_a_rare_class_is_excused_for_its_share():
+    shares, labels = torch.tensor([0.6, 0.39, 0.01]).double(), torch.arange(3)
+    chances = _unexpected(torch.full((3,), 0.2).double(), shares, labels)
+    assert chances.tolist() == pytest.approx([0.8 / 23.8, 0.8 / 23.8, 0.0004 / 0.1905])
 
 
 def test_consistent_mistakes_are_ranked_by_the_features_alone():

@@ -129,7 +129,7 @@ class NoiseModel:
             noise = NoiseFit("uncertain" if informed else "none", transition, prior, None)
         if not informed:  # Then q only repeats the label, and the features must decide.
             features = (log_true + evidence.allowed.log()).softmax(1)
-            p_wrong = _unexpected(features[own], prior[evidence.labels])
+            p_wrong = _unexpected(features[own], prior, evidence.labels)
             suggested = evidence.top(features)[1].where(p_wrong > _ASSUMED_FLIPS, evidence.labels)
         elif noise.source == "uncertain" and relabeller is None:
             # A guess at T may have the wrong shape, so how unexpected the label is counts as much.
@@ -196,10 +196,11 @@ class NoiseModel:
         return room
 
 
-def _unexpected(chance: Tensor, share: Tensor) -> Tensor:
-    """The chance that a label is wrong, were some labels drawn anew by the classes' shares.
+def _unexpected(chance: Tensor, shares: Tensor, labels: Tensor) -> Tensor:
+    """The chance that a label is wrong, were a few labels drawn anew, all classes alike.
 
-    One minus the `chance` of the label's class would not do: it is near 1 for every rare class.
+    A rare class gets fewer of them, by its share. Otherwise all its labels would look wrong, as the
+    `chance` of such a class is small for any row.
     """
-    redrawn = _ASSUMED_FLIPS * share
+    redrawn = _ASSUMED_FLIPS * shares.clamp(max=0.5 / len(shares))[labels]
     return redrawn * (1 - chance) / ((1 - _ASSUMED_FLIPS) * chance + redrawn).clamp(min=1e-300)
