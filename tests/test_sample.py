@@ -87,12 +87,32 @@ def test_the_objective_and_a_rule_are_measured_with_guesses_that_miss_every_mist
     for seed in range(120):
         labels, sample = checked_at_random(true, given, guesses, 100, seed)
         counted = sample.measure(labels, predicted)
-        found.append(torch.cat([counted.score(goal)[None], counted.rules(goal)]))
+        found.append(torch.cat([counted.score(goal)[None], counted.rules(goal)[:, :3]]))
     value, low, high = torch.stack(found).unbind(-1)
     assert (((low <= truths) & (truths <= high)).double().mean(0) >= 0.85).all()
     if goal.recall_groups is None:  # The least of several rough figures is too low.
         assert abs(value[:, 0].mean() - truths[0]) < 0.15 * (high - low)[:, 0].mean()
         assert (high - low)[:, 0].mean() < 6 * value[:, 0].std()
+
+
+@pytest.mark.parametrize("metric", ["recall", "precision"])
+@pytest.mark.parametrize("share", [0.01, 0.04, 0.1, 0.4])
+def test_a_rules_bound_holds_in_nine_samples_of_ten_with_guesses_that_see_no_mistake(metric, share):
+    """The model errs on a few rows more in each world, so one world is the worst for any bound."""
+    size, holding = round(share * ROWS), []
+    predicted = (torch.arange(ROWS) >= size).long()
+    guesses = torch.eye(2)[predicted].double().lerp(torch.tensor([share, 1 - share]).double(), 0.01)
+    goal = bind_goal("accuracy", f"{metric}[0]>=0.5", range(2), predicted.bincount())
+    for mistakes in (ROWS * torch.tensor([0.008, 0.012, 0.02, 0.03])).long().tolist():
+        true = predicted.clone()
+        true[slice(-mistakes, None) if metric == "recall" else slice(min(mistakes, size - 1))] ^= 1
+        truth, bounds = goal.rule_values(confusion_matrix(true, predicted, 2))[0], []
+        for seed in range(150):
+            labels, sample = checked_at_random(true, predicted, guesses, 200, seed)
+            bounds.append(sample.measure(labels, predicted).rules(goal)[0, 3])
+        holding.append((torch.stack(bounds) <= truth + 1e-9).double().mean())
+    assert min(holding) >= 0.85
+    assert np.mean(holding) >= 0.9
 
 
 @pytest.mark.parametrize("mended", [0.02, 0.2, 1])

@@ -8,6 +8,7 @@ That is unbiased however bad the guesses are, and the better they are the narrow
 (prediction-powered inference; Angelopoulos et al., 2023). It needs no checked row in every class.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -22,6 +23,8 @@ from steadfit.objectives.internal import LEVEL, Goal, ratio
 _DEGREES = 30  # Of freedom: a standard error rests on the few dozen rows that were guessed wrong.
 _Z = float(stdtrit(_DEGREES, (1 + LEVEL) / 2))
 _UNSEEN = 2.7  # As in a score interval: a sample can miss what it should have shown so many times.
+# The same two for a one-sided bound. What 2.3 sampled rows should show, one sample in ten misses.
+_BOUND_Z, _BOUND_UNSEEN = float(stdtrit(_DEGREES, LEVEL)), -math.log(1 - LEVEL)
 _TELLING_ROWS = 10.0  # With so many sampled rows in a class, they and the guesses count alike.
 _RELABELLINGS = 2000  # Drawn in place of a sum over all triples of classes.
 
@@ -43,10 +46,10 @@ class Estimate(NamedTuple):
     fall: Tensor
     rise: Tensor
 
-    def ends(self, z: float = _Z) -> tuple[Tensor, Tensor]:
+    def ends(self, z: float = _Z, unseen: float = _UNSEEN) -> tuple[Tensor, Tensor]:
         """The interval. Near 0 or 1, and with few rows, the standard error alone is too small."""
         below, above = (
-            torch.hypot(z * self.error, _UNSEEN * each) for each in (self.fall, self.rise)
+            torch.hypot(z * self.error, unseen * each) for each in (self.fall, self.rise)
         )
         return self.value.minimum(self.centre - below), self.value.maximum(self.centre + above)
 
@@ -57,6 +60,11 @@ class Estimate(NamedTuple):
         # Any one high end that is too low would spoil the minimum, so they must all hold at once.
         high = self.ends(float(stdtrit(_DEGREES, 1 - (1 - LEVEL) / 2 / len(self.value))))[1]
         return torch.stack([self.value.min(), self.ends()[0].min(), high.min()]).clamp(0, 1)
+
+    def bound(self) -> Tensor:
+        """What all these shares exceed, with 90% confidence; NaN if there is none."""
+        lows = self.ends(_BOUND_Z, _BOUND_UNSEEN)[0]
+        return lows.min().clamp(0, 1) if len(lows) else lows.new_tensor(torch.nan)
 
     def complement(self) -> "Estimate":
         """Of one minus these shares."""
@@ -170,15 +178,17 @@ class Measurement(NamedTuple):
         parts = ratio(above - value * below, size)
         step = ratio(torch.full_like(size, self.step * (metric != "coverage")), size)
         error = parts.square().sum(0).sqrt()
-        return Estimate(value, value + parts.sum(0), error, step * value, step * (1 - value))
+        fall = _fall_of_recall(value, step) if metric == "recall" else step * value
+        return Estimate(value, value + parts.sum(0), error, fall, step * (1 - value))
 
     def rules(self, goal: Goal) -> Tensor:
-        """What each rule bounds, as rows of [value, low, high]."""
+        """What each rule bounds, as rows of [value, low, high, bound]."""
         found = []
         for rule in goal.require:
             own = self.per_class(rule.metric).means(goal.groups(rule))
-            found.append((own if rule.at_most is None else own.complement()).worst())
-        return torch.stack(found) if found else self.confusion.new_zeros(0, 3)
+            own = own if rule.at_most is None else own.complement()
+            found.append(torch.cat([own.worst(), own.bound()[None]]))
+        return torch.stack(found) if found else self.confusion.new_zeros(0, 4)
 
     def score(self, goal: Goal) -> Tensor:
         """The objective as [value, low, high]."""
@@ -244,6 +254,16 @@ class Measurement(NamedTuple):
             for rows in (missed, found)
         )
         return [goal.score(each) - goal.score(self.confusion) for each in extremes]
+
+
+def _fall_of_recall(value: Tensor, step: Tensor) -> Tensor:
+    """Unseen misses add to their class, so each counts for less than the one before.
+
+    Unseen false hits shrink the class instead, and may be all of a small one.
+    """
+    by_misses = value / (1 + _BOUND_UNSEEN * step)
+    by_false_hits = (1.001 - value) / (1 - _UNSEEN * step).clamp(min=1e-9)  # Even at a value of 1.
+    return step * by_misses.maximum(by_false_hits).minimum(value)
 
 
 def _by_prediction(mass: Tensor, predictions: Tensor) -> Tensor:

@@ -23,9 +23,12 @@ def test_margins_and_verdicts_by_hand():
     goal = bind_goal("accuracy", ["coverage[b]<=0.25", "coverage[*]<=0.78"], "ab", [1, 1])
     confusion = torch.tensor([[0.5, 0.0], [0.3, 0.2]]).double()
     assert goal.margins(confusion).tolist() == pytest.approx([0.05, -0.02])
-    first, second = verdicts(goal, torch.tensor([[0.8, 0.7, 0.85], [0.1, 0.05, 0.2]]).double())
+    figures = torch.tensor([[0.8, 0.7, 0.85, 0.74], [0.1, 0.05, 0.2, 0.06]]).double()
+    first, second = verdicts(goal, figures)
     assert (first.value, first.margin, *first.interval) == pytest.approx((0.2, 0.05, 0.15, 0.3))
     assert (first.status, second.status) == ("unproven", "missed")
+    figures[0, 3] = 0.76
+    assert str(verdicts(goal, figures)[0]) == "coverage[b]<=0.25: met with 90% confidence, at 0.200"
 
 
 @pytest.mark.parametrize("rules", [["coverage[*]<=0.4"], ["coverage[a]<=0.1", "recall[a]>=0.9"]])
@@ -59,6 +62,7 @@ def test_a_ceiling_that_is_called_met_holds_on_fresh_rows(evidence, tmp_path):
     model.fit(X, flip(true, 0.1), checked=checked if evidence == "checked" else None).save(tmp_path)
     (verdict,) = rule_verdicts((again := load(tmp_path))._result)
     assert (verdict.status, again.require[0].at_most) == ("met", 0.1)
-    assert verdict.figure.value < verdict.figure.high <= 0.1
-    assert f"{verdict.figure.high:.1%}" in rule_sentence(verdict)
+    assert verdict.figure.value < verdict.bound <= 0.1
+    assert verdict.bound == rule_verdicts(model._result)[0].bound < verdict.figure.high
+    assert f"at most {verdict.bound:.1%} with 90% confidence" in rule_sentence(verdict)
     assert 0.06 < np.mean(model.predict(new) == 2) <= 0.1

@@ -195,3 +195,13 @@ def test_intervals_are_those_of_jeffreys_for_a_proportion():
     assert (missed.met, missed.margin) == (False, pytest.approx(-0.1))
     assert perfect.interval == pytest.approx((beta.ppf(0.05, 5.5, 0.5), 1), abs=0.08)
     assert missed.interval == pytest.approx(beta.ppf([0.05, 0.95], 160.5, 40.5), abs=0.015)
+
+
+@pytest.mark.parametrize(("hits", "misses"), [(5, 0), (13, 0), (28, 2), (160, 40)])
+def test_a_rules_bound_is_that_of_clopper_and_pearson(hits, misses):
+    from scipy.stats import binomtest
+
+    counts = torch.tensor([[hits, misses, 0], [30, 160, 10], [0, 0, 9]]).double()
+    exact = binomtest(hits, hits + misses, alternative="greater").proportion_ci(0.9).low
+    found = rule_figures(bound(require="recall[a]>=0.9"), counts)[0, 3]
+    assert 1 - found == pytest.approx(1 - exact, rel=0.15)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.claims._problems import _grades
 from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load
 from steadfit._pipeline.figures import Figure
 from steadfit._pipeline.verdicts import rule_verdicts
@@ -113,6 +114,16 @@ def test_a_what_if_makes_no_rule_met_and_a_sample_clears_the_labels():
     assert (verdict.status, verdict.labels) == ("met", "given")
 
 
+def test_a_mere_guess_at_the_noise_does_not_cost_a_rule_its_proof():
+    features, labels, new, fresh = (
+        each for seed in (20, 1) for each in _grades(np.random.default_rng(seed), 2000)
+    )
+    model = SteadfitClassifier(require="recall[2]>=0.9").fit(features, labels)
+    assert model._result.noise.source == "uncertain"
+    assert rule_verdicts(model._result)[0].status == "met"
+    assert (model.predict(new)[fresh == 2] == 2).mean() > 0.9
+
+
 @pytest.fixture(scope="module")
 def clean():
     return quick(objective="accuracy", noise=0).fit(*blobs([1200, 400], gap=1.3))
@@ -150,8 +161,8 @@ def test_an_unproven_rule_says_how_many_more_rows_would_prove_it():
     few = quick(objective="accuracy", noise=0, require="recall[1]>=0.9")
     (verdict,) = rule_verdicts(few.fit(*blobs([200, 30], gap=2))._result)
     assert verdict.status == "unproven"
-    value, low, _ = verdict.figure
-    narrowed = (value - low) * (230 / (230 + verdict.rows_needed)) ** 0.5
+    value = verdict.figure.value
+    narrowed = (value - verdict.bound) * (230 / (230 + verdict.rows_needed)) ** 0.5
     assert value - narrowed == pytest.approx(0.9, abs=1e-3)
     assert "more labelled rows should prove it" in words.rule_sentence(verdict)
 

@@ -226,7 +226,7 @@ def test_rules_are_judged_on_rows_that_were_set_aside():
     assert rule.interval[0] < objectives.recall(confusion(model, problem[3]))[0] < rule.interval[1]
     assert (rule.met, rule.margin) == (True, pytest.approx(rule.value - 0.85))
     assert 200 * rule.value == pytest.approx(round(200 * rule.value))
-    assert "recall[a]>=0.85: met, at" in str(result)
+    assert "recall[a]>=0.85: met with 90% confidence, at" in str(result)
 
 
 def test_an_unreachable_rule_gives_the_nearest_model_and_a_warning():

@@ -10,8 +10,8 @@ from steadfit._crowded import as_lists, compact
 from steadfit._learners.out_of_fold import LabelKind, OutOfFold
 from steadfit._sample import Measurement
 from steadfit.noise.internal import Tally
-from steadfit.objectives import precision, recall
-from steadfit.objectives.internal import Goal, as_shown, floor_of, interval
+from steadfit.objectives import Requirement, precision, recall
+from steadfit.objectives.internal import Goal, as_shown, floor_of, interval, rule_figures
 
 _MENDED = 0.1  # Of the errors, by the mean of the folds, which together see a quarter more rows.
 
@@ -29,11 +29,19 @@ class Figure(NamedTuple):
 
 
 class RuleResult(NamedTuple):
-    """How a rule fared. Its margin is what it has to spare, and negative if it is missed."""
+    """How a rule fared.
+
+    Attributes:
+        rule: Its text.
+        figure: What it limits.
+        margin: What that value has to spare; negative if it is missed.
+        bound: The figure is no worse than this, with 90% confidence. A what-if has none.
+    """
 
     rule: str
     figure: Figure | None
     margin: float | None
+    bound: float | None = None
 
 
 @dataclass(frozen=True)
@@ -89,36 +97,47 @@ def assess(
         return interval(lambda drawn: measure(tally.to_confusion(drawn)), of)[1:]
 
     columns = [measure(confusion), *(ends(counts) if intervals else ())]
-    if intervals and labels == "corrected":
+    bounds = rule_figures(goal, *tally)[:, 3] if intervals else None
+    if bounds is not None and labels == "corrected":
         # The correction can clip a single class at 100% in every draw. It is never surer than
         # as many true labels would be.
         columns[1][1:] = columns[1].fmin(interval(measure, confusion * counts.sum())[1])[1:]
+        bounds = bounds.fmin(rule_figures(goal, confusion * counts.sum())[:, 3])
         del columns[2]  # That clipping also pulls a mean down, by an amount that cannot be told.
     elif intervals and of_folds:
         columns[2] = columns[2].fmax(ends(counts.lerp(counts.sum(1).diag(), _MENDED))[1])
-    return _assessment(goal, labels, torch.stack(columns, 1), confusion, counts)
+    return _assessment(goal, labels, torch.stack(columns, 1), bounds, confusion, counts)
 
 
 def _measured(goal: Goal, found: Measurement) -> Assessment:
     classes = [found.per_class(metric) for metric in ("recall", "precision")]
     shares = [torch.stack([each.value, *each.ends()], 1).clamp(0, 1) for each in classes]
-    table = torch.cat([found.score(goal)[None], *shares, found.rules(goal)])
-    return _assessment(goal, "checked", table, found.confusion, found.confusion)
+    rules = found.rules(goal)
+    table = torch.cat([found.score(goal)[None], *shares, rules[:, :3]])
+    return _assessment(goal, "checked", table, rules[:, 3], found.confusion, found.confusion)
 
 
 def _assessment(
-    goal: Goal, labels: LabelKind, table: Tensor, confusion: Tensor, counts: Tensor
+    goal: Goal,
+    labels: LabelKind,
+    table: Tensor,
+    bounds: Tensor | None,
+    confusion: Tensor,
+    counts: Tensor,
 ) -> Assessment:
     """`table` has a row for the score, each recall, each precision and each rule."""
     n_classes = len(confusion)
     table[1 : 1 + 2 * n_classes][torch.cat([counts.sum(1), counts.sum(0)]) == 0] = torch.nan
     rows = zip(table.tolist(), table.isfinite().all(1).tolist(), strict=True)
     score, *figures = (Figure(*row) if finite else None for row, finite in rows)
-    rules = [
-        RuleResult(str(rule), Figure(*as_shown(rule, each)), round(each.value - floor_of(rule), 12))
-        if each
-        else RuleResult(str(rule), None, None)
-        for rule, each in zip(goal.require, figures[2 * n_classes :], strict=True)
-    ]
+    lows = [None] * len(goal.require) if bounds is None else bounds.tolist()
+    rules = list(map(_rule_result, goal.require, figures[2 * n_classes :], lows))
     per_class = figures[:n_classes], figures[n_classes : 2 * n_classes]
     return Assessment(labels, score, *per_class, as_lists(confusion), rules)
+
+
+def _rule_result(rule: Requirement, figure: Figure | None, bound: float | None) -> RuleResult:
+    if figure is None:
+        return RuleResult(str(rule), None, None)
+    *shown, bound = as_shown(rule, [*figure, bound])
+    return RuleResult(str(rule), Figure(*shown), round(figure.value - floor_of(rule), 12), bound)

@@ -15,8 +15,9 @@ class RuleVerdict(NamedTuple):
     Attributes:
         rule: Its text.
         labels: What it was judged by.
-        figure: What it bounds; None if no row of its class was there.
+        figure: What it limits; None if no row of its class was there.
         margin: What that value has to spare.
+        bound: The figure is no worse than this, with 90% confidence.
         status: "met" and "missed" hold at 90% confidence.
         rows_needed: About how many more rows with such labels would prove it, if any would.
         what_if: Its value if the labels that look wrong are wrong.
@@ -26,6 +27,7 @@ class RuleVerdict(NamedTuple):
     labels: LabelKind
     figure: Figure | None
     margin: float | None
+    bound: float | None
     status: Status
     rows_needed: int | None
     what_if: float | None
@@ -34,19 +36,22 @@ class RuleVerdict(NamedTuple):
 def judge_rules(assessment: Assessment, what_if: Assessment | None = None) -> list[RuleVerdict]:
     """Judge by one assessment. A what-if never makes a rule met, but can leave a miss unproven."""
     verdicts = []
-    for place, (rule, figure, margin) in enumerate(assessment.rules):
+    for place, (rule, figure, margin, bound) in enumerate(assessment.rules):
         status: Status = "unproven"
         needed, other = None, what_if.rules[place] if what_if else None
         if figure is not None and margin is not None:
-            status = status_of(rule, figure.value, margin, figure.low, figure.high)
-            end = figure.high if is_ceiling(rule) else figure.low
+            if bound is None:  # Format 1 stores only the interval, whose end is a safe bound.
+                bound = figure.high if is_ceiling(rule) else figure.low
+            status = status_of(rule, figure, margin, bound)
             if status == "missed" and other and (other.margin or 0) > 0:
                 status = "unproven"
-            if status == "unproven" and margin > 0 and end is not None and assessment.n_rows:
+            if status == "unproven" and margin > 0 and bound is not None and assessment.n_rows:
                 # An interval narrows with the square root of the rows.
-                needed = math.ceil(assessment.n_rows * (((figure.value - end) / margin) ** 2 - 1))
+                needed = math.ceil(assessment.n_rows * (((figure.value - bound) / margin) ** 2 - 1))
         value = other.figure.value if other and other.figure else None
-        verdicts.append(RuleVerdict(rule, assessment.labels, figure, margin, status, needed, value))
+        verdicts.append(
+            RuleVerdict(rule, assessment.labels, figure, margin, bound, status, needed, value)
+        )
     return verdicts
 
 

@@ -5,7 +5,7 @@ from steadfit._pipeline.figures import Assessment, Figure
 from steadfit._pipeline.result import FULL_MODEL, FitResult
 from steadfit._pipeline.verdicts import RuleVerdict, judge_rules, what_if
 from steadfit._report.outlook import outlook, wrong_labels_left
-from steadfit.objectives.internal import DESCRIPTIONS, Goal
+from steadfit.objectives.internal import DESCRIPTIONS, Goal, is_ceiling
 
 LABELS = {
     "checked": "measured on the checked rows",
@@ -144,9 +144,12 @@ def rule_sentence(verdict: RuleVerdict) -> str:
     if verdict.figure is None:
         return f"{verdict.rule}: unproven, as no row of its class was there."
     status = "MISSED" if verdict.status == "missed" else verdict.status
-    text = (
-        f"{verdict.rule}: {status}, at {_with_interval(verdict.figure)}, {LABELS[verdict.labels]}."
-    )
+    figure = _with_interval(verdict.figure)
+    if verdict.bound is not None and (verdict.margin or 0) >= 0:
+        side = "at most" if is_ceiling(verdict.rule) else "at least"
+        sure = f"{side} {number(verdict.bound)} with 90% confidence"
+        figure = f"{number(verdict.figure.value)} ({sure})"
+    text = f"{verdict.rule}: {status}, at {figure}, {LABELS[verdict.labels]}."
     if verdict.status != "met" and verdict.what_if is not None:
         text += f" {CONDITION}, it is about {number(verdict.what_if)}."
     if verdict.rows_needed:

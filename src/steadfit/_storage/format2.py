@@ -3,6 +3,7 @@
 A learner of the kind "probabilities" stores `columns`, the column of each class or null.
 Each column stores its `separator`, and each encoder its `prompt`.
 `column_naming` is a `Naming` or null, and `sparse_width` is null unless X was a sparse matrix.
+An assessment stores `n_rows` and its rules' `bounds`.
 A ceiling stores `at_most` in place of `at_least`. `typical` is a Feather file, in bytes.
 A compact model has the `mode` "network", whatever its settings say.
 
@@ -20,6 +21,7 @@ import io
 import json
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 
 import pandas as pd
 import pyarrow as pa
@@ -31,6 +33,7 @@ from steadfit._data.cells import TEXT, as_text
 from steadfit._data.drift import Histograms
 from steadfit._data.sparse import SparseFeatures
 from steadfit._network.model import NetworkModel
+from steadfit._pipeline.figures import Assessment
 from steadfit._pipeline.predictor import BlendModel, Predictor
 from steadfit._pipeline.result import FitResult, RowResults
 from steadfit._storage import format1, large
@@ -58,8 +61,9 @@ def write(result: FitResult) -> State:
         | PERFORMANCE.write(result.performance)
     )
     found["source"] |= ORIGIN.write(origin) if origin else {}
-    for entry, each in zip(found["assessments"], result.performance.assessments, strict=True):
-        entry["n_rows"] = each.n_rows
+    found["assessments"] = list(map(_write_assessment, result.performance.assessments))
+    if robust := result.performance.robust:
+        found["robust"]["assessment"] = _write_assessment(robust.assessment)
     state["findings"]["settings"]["learners"] = [
         each if isinstance(each, str) else {str(key): str(column) for key, column in each.items()}
         for each in config.learner_list
@@ -85,10 +89,11 @@ def read(state: State) -> FitResult:
         config = replace(config, learners=learners)
     noise, origin = replace(result.noise, **NOISE.read(found)), result.summary.origin
     origin = origin and replace(origin, **ORIGIN.read(found["source"]))
-    assessments = [
-        format1.ASSESSMENT.read(each, n_rows=each["n_rows"]) for each in found["assessments"]
-    ]
+    assessments = list(map(_read_assessment, found["assessments"]))
     performance = result.performance._replace(assessments=assessments, **PERFORMANCE.read(found))
+    if robust := performance.robust:
+        robust = robust._replace(assessment=_read_assessment(found["robust"]["assessment"]))
+        performance = performance._replace(robust=robust)
     predictor = _read_columns(result.predictor, state["columns"])
     predictor = replace(predictor, naming=state["column_naming"], **_read_shipping(state))
     if isinstance(model := predictor.model, BlendModel) and state.get("relabeller_share"):
@@ -99,6 +104,17 @@ def read(state: State) -> FitResult:
         predictor = replace(predictor, features=features)
     summary = replace(result.summary, config=config, origin=origin, **SUMMARY.read(found))
     return large.put_back(FitResult(predictor, noise, performance, summary, None), state)
+
+
+def _write_assessment(assessment: Assessment) -> State:
+    added = {"n_rows": assessment.n_rows, "bounds": [rule.bound for rule in assessment.rules]}
+    return format1.ASSESSMENT.write(assessment) | added
+
+
+def _read_assessment(stored: State) -> Assessment:
+    found = format1.ASSESSMENT.read(stored, n_rows=stored.get("n_rows"))
+    bounded = zip_longest(found.rules, stored.get("bounds", ()))
+    return replace(found, rules=[rule._replace(bound=bound) for rule, bound in bounded])
 
 
 def _write_shipping(predictor: Predictor) -> State:

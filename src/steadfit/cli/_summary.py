@@ -121,6 +121,7 @@ def assessment_json(
                 "met": None if each.figure is None else each.status == "met",
                 "labels": each.labels,
                 "margin": each.margin,
+                "bound": each.bound,
                 "rows_needed": each.rows_needed,
                 **(_figure(each.figure) or {}),
             }

@@ -28,6 +28,21 @@ def interval(measure: Callable[[Tensor], Tensor], counts: Tensor) -> tuple[Tenso
             and one at a time.
         counts: Rows by [label, prediction], shape `(..., classes, classes)`.
     """
+    return _reach(measure, counts, (1 - LEVEL) / 2, 0.5)
+
+
+def lower_bound(measure: Callable[[Tensor], Tensor], counts: Tensor) -> Tensor:
+    """What `measure` exceeds with 90% confidence: the end of a one-sided interval.
+
+    The whole row is added to the misses, which gives Clopper and Pearson's bound for one share.
+    With Jeffreys' prior, 13 hits in 13 would prove 0.9, though 0.85 gives them in 12% of samples.
+    """
+    return _reach(measure, counts, 1 - LEVEL, 1.0)[1]
+
+
+def _reach(
+    measure: Callable[[Tensor], Tensor], counts: Tensor, tail: float, misses: float
+) -> tuple[Tensor, Tensor, Tensor]:
     counts, random = compact(counts), np.random.default_rng(0)
 
     def measure_draws(shape: Tensor, n: int) -> Tensor:
@@ -38,12 +53,12 @@ def interval(measure: Callable[[Tensor], Tensor], counts: Tensor) -> tuple[Tenso
         return measure(drawn)
 
     low = high = values = measure(counts)
-    for shape in (_with_prior(counts), counts):
+    for shape in (_with_prior(counts, misses), counts):
         work = _cells(shape).numel() * (_SPARSE_COST if shape.is_sparse else 1)
         n_draws = min(_DRAWS, max(40, _CELLS_DRAWN // max(work, 1)))
         batches = (len(range(n_draws)[each]) for each in row_blocks(n_draws, max(work, 1)))
         draws = torch.cat([measure_draws(shape, size) for size in batches])
-        ends = draws.nanquantile(draws.new_tensor([1 - LEVEL, 1 + LEVEL]) / 2, dim=0)
+        ends = draws.nanquantile(draws.new_tensor([tail, 1 - tail]), dim=0)
         low, high = low.minimum(ends[0]), high.maximum(ends[1])
     return values, low, high
 
@@ -52,12 +67,14 @@ def _cells(counts: Tensor) -> Tensor:
     return counts.values() if counts.is_sparse else counts
 
 
-def _with_prior(counts: Tensor) -> Tensor:
+def _with_prior(counts: Tensor, misses: float) -> Tensor:
+    """Add a row to each class, of which this share is missed."""
     if not counts.is_sparse:
         hits = torch.eye(counts.shape[-1], dtype=counts.dtype)
-        return counts + (hits + (1 - hits) / (len(hits) - 1)) / 2 * present(counts)[..., None]
+        row = hits.lerp((1 - hits) / (len(hits) - 1), misses)
+        return counts + row * present(counts)[..., None]
     # Gamma draws add up, so one cell for each class's misses gives the same rows and columns.
     true = present(counts).nonzero()[:, 0]
     cells = [counts.indices(), torch.stack([true, true]), torch.stack([true, true.roll(1)])]
-    halves = counts.values().new_full((2 * len(true),), 0.5)
-    return from_cells(torch.cat(cells, 1), torch.cat([counts.values(), halves]), len(counts))
+    added = counts.values().new_tensor([1 - misses, misses]).repeat_interleave(len(true))
+    return from_cells(torch.cat(cells, 1), torch.cat([counts.values(), added]), len(counts))

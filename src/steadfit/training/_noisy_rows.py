@@ -122,7 +122,7 @@ class NoisyRows:
         """Judge each rule, with its interval."""
         if self.sample is not None:
             return verdicts(goal, self.sample.measure(self.labels, predictions).rules(goal))
-        return verdicts(goal, rule_figures(goal, *self._tally(predictions))) if goal.require else ()
+        return verdicts(goal, rule_figures(goal, *self._tally(predictions)))
 
     def _tally(self, predictions: Tensor) -> Tally:
         shares = confusion_matrix(self.targets, predictions, self.n_classes, weights=self.weights)
