@@ -49,7 +49,7 @@ def from_the_others(fit: Kernel, rows: Tensor, given: Tensor, signs: Tensor) -> 
     """About what a fit would estimate for each of its placed rows, had it not seen that row.
 
     A row's leverage is how much of its own target comes back in its estimate. The random signs
-    show that (Bekas et al., 2007), where the exact figure would need the Gram matrix's inverse.
+    show that, where the exact figure would need the Gram matrix's inverse.
     """
     assert fit.probed is not None
     both = torch.cat([fit.coefficients, fit.probed]).T
@@ -60,7 +60,7 @@ def from_the_others(fit: Kernel, rows: Tensor, given: Tensor, signs: Tensor) -> 
 
 
 def _applies(fold: Fold) -> bool:
-    """With two classes it gains about 0.2 points, and would lengthen a short fit by a quarter."""
+    """With two classes it gains about 0.2 points, and would slow an otherwise short fit."""
     return isinstance(fold.fitted.get("kernel"), Kernel) and not fold.wide and fold.n_classes > 2
 
 

@@ -31,7 +31,7 @@ _MOST_OUTPUTS = 32  # Bounds the cost of the slopes, which grows with the classe
 _CENTRES_A_CLASS, _MOST_CENTRES = 4, 4000  # Where the classes are very many.
 _SOFTNESS = 0.05  # Smaller estimates are not told apart as ratios. Stored models rely on it.
 _JITTER = 1e-3  # Keeps the penalty positive where centres coincide.
-_SIGNS = 32  # Enough to tell each row's leverage to about 0.05.
+_SIGNS = 32  # The error of a row's leverage falls with the root of their number.
 _ROWS_AT_ONCE = 1024  # Their similarities to the centres are all that is held in memory.
 _CELLS = 2**17  # Of a block of similarities, so that it stays in the processor's cache.
 

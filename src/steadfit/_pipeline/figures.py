@@ -11,7 +11,7 @@ from steadfit._learners.out_of_fold import LabelKind, OutOfFold
 from steadfit._sample import Measurement
 from steadfit.noise.internal import Tally
 from steadfit.objectives import Requirement, precision, recall
-from steadfit.objectives.internal import Goal, as_shown, floor_of, interval, rule_figures
+from steadfit.objectives.internal import Goal, as_shown, floor_of, interval, rule_bounds
 
 _MENDED = 0.1  # Of the errors, by the mean of the folds, which together see a quarter more rows.
 
@@ -97,12 +97,12 @@ def assess(
         return interval(lambda drawn: measure(tally.to_confusion(drawn)), of)[1:]
 
     columns = [measure(confusion), *(ends(counts) if intervals else ())]
-    bounds = rule_figures(goal, *tally)[:, 3] if intervals else None
+    bounds = rule_bounds(goal, *tally) if intervals else None
     if bounds is not None and labels == "corrected":
         # The correction can clip a single class at 100% in every draw. It is never surer than
         # as many true labels would be.
         columns[1][1:] = columns[1].fmin(interval(measure, confusion * counts.sum())[1])[1:]
-        bounds = bounds.fmin(rule_figures(goal, confusion * counts.sum())[:, 3])
+        bounds = bounds.fmin(rule_bounds(goal, confusion * counts.sum()))
         del columns[2]  # That clipping also pulls a mean down, by an amount that cannot be told.
     elif intervals and of_folds:
         columns[2] = columns[2].fmax(ends(counts.lerp(counts.sum(1).diag(), _MENDED))[1])

@@ -88,17 +88,20 @@ def verdicts(goal: Goal, figures: Tensor) -> tuple[Verdict, ...]:
 def rule_figures(
     goal: Goal, counts: Tensor, to_confusion: Callable[[Tensor], Tensor] = shares
 ) -> Tensor:
-    """Give [value, low, high, bound] for each rule, from rows counted by [label, prediction].
-
-    A rule can fail on one side only, so its bound is the low end of a one-sided 90% interval.
-    """
+    """Give [value, low, high, bound] for each rule, from rows counted by [label, prediction]."""
     if not goal.require:
         return torch.zeros(0, 4, dtype=torch.float64)
+    figures = interval(lambda drawn: goal.rule_values(to_confusion(drawn)), counts)
+    return torch.stack([*figures, rule_bounds(goal, counts, to_confusion)], 1)
 
-    def measure(drawn: Tensor) -> Tensor:
-        return goal.rule_values(to_confusion(drawn))
 
-    return torch.stack([*interval(measure, counts), lower_bound(measure, counts)], 1)
+def rule_bounds(
+    goal: Goal, counts: Tensor, to_confusion: Callable[[Tensor], Tensor] = shares
+) -> Tensor:
+    """A rule can fail on one side only, so its bound is the low end of a one-sided 90% interval."""
+    if not goal.require:
+        return torch.zeros(0, dtype=torch.float64)
+    return lower_bound(lambda drawn: goal.rule_values(to_confusion(drawn)), counts)
 
 
 def warn_if_missed(rules: tuple[Verdict, ...], advice: str, *, stacklevel: int) -> None:

@@ -21,6 +21,7 @@ from steadfit.objectives._verdict import (
     Status,
     Verdict,
     as_shown,
+    rule_bounds,
     rule_figures,
     shortfall,
     status_of,
