@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadfit._crowded import row_blocks
+from steadfit._crowded import CROWDED, row_blocks
 from steadfit._sample import CheckedSample, Measurement
 from steadfit.noise.internal import (
     LEAST_SAMPLE,
@@ -20,6 +20,8 @@ from steadfit.noise.internal import (
 )
 from steadfit.objectives import DecisionRule
 from steadfit.objectives.internal import Goal, bayes_rule, needs_rows, tune_rule
+
+_FAINT_SHARE = 0.1  # A class that is really there is found among so many rows, in trials on tables.
 
 LabelKind = Literal["checked", "trusted", "given", "corrected"]
 
@@ -149,12 +151,29 @@ class OutOfFold:
 
     def _tune(self, goal: Goal, p: Tensor, rows: Tensor | slice, headroom: bool) -> DecisionRule:
         tiny, weights = torch.tensor(goal.counts) < TINY_CLASS, self.labels.weights[rows]
-        if not needs_rows(goal, self.noise.prior, tiny):
-            return bayes_rule(goal, self.noise.prior)
-        both = p[rows], self.posterior[rows]
-        return tune_rule(
-            goal, *both, weights=weights, prior=self.noise.prior, fixed=tiny, headroom=headroom
-        )
+        prior, both = self.noise.prior, (p[rows], self.posterior[rows])
+        if self.noise.matters and len(prior) <= CROWDED:
+            prior = restrained(prior, both[0], ~tiny & (prior * len(self.labels) < TINY_CLASS))
+        if not needs_rows(goal, prior, tiny):
+            return bayes_rule(goal, prior)
+        return tune_rule(goal, *both, weights=weights, prior=prior, fixed=tiny, headroom=headroom)
+
+
+def restrained(prior: Tensor, probabilities: Tensor, faint: Tensor) -> Tensor:
+    """Raise the prior of each faint class until a balanced rule names it on few enough rows.
+
+    Nearly all labels of such a class were taken for flips, which leaves it a prior near 0. Divided
+    by that, the mere noise in its probability can outbid the largest class on every row.
+    """
+    prior, most = prior.clone(), int(_FAINT_SHARE * len(probabilities))
+    faint = faint & (prior > 0) & (prior < _FAINT_SHARE / 2)  # Among very few rows, none is faint.
+    for _ in range(3 * bool(faint.any())):  # The rows that one gives up may go to another.
+        ratios = probabilities / prior.clamp(min=1e-300)
+        taken = ratios.argmax(1).bincount(minlength=len(prior))
+        for label in (faint & (taken > most)).nonzero().flatten().tolist():
+            rivals = ratios.index_fill(1, torch.tensor(label), 1e-300).amax(1)
+            prior[label] *= (ratios[:, label] / rivals).topk(most + 1).values[-1] * (1 + 1e-9)
+    return prior
 
 
 def rule_labels(headline: LabelKind, noise: NoiseFit) -> LabelKind:
