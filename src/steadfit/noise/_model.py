@@ -87,12 +87,11 @@ class NoiseModel:
         """Give p(true | x) for each fold's rows from a combiner fitted to the other folds alone."""
         probabilities, transition = self._room(), combiner.transition
         unmixes = len(combiner.weights) > len(self.evidence.log_probs)
+        sample = self._sample
+        evidence = self._unmixed(sample, transition) if unmixes else self.evidence.take(sample)
         for fold in folds.unique():
-            rows = (folds == fold).nonzero()[:, 0]
-            others = self._sample[folds[self._sample] != fold]
-            evidence = self._unmixed(others, transition) if unmixes else self.evidence.take(others)
-            refitted = fit_combiner(evidence, transition, start=combiner)
-            self._fill(probabilities, refitted, rows)
+            refitted = fit_combiner(evidence.take(folds[sample] != fold), transition, combiner)
+            self._fill(probabilities, refitted, (folds == fold).nonzero()[:, 0])
         return probabilities
 
     def hedged(
