@@ -32,8 +32,7 @@ def main(run: Run) -> list[Record]:
 
 def _timed(problem: Problem, seed: int, run: Run, effort: str) -> Record:
     start = time.process_time()
-    figures = run_steadfit(problem, seed, run.threads, effort)
-    del figures["claims"]
+    figures = run_steadfit(problem, seed, run.threads, effort, claims=False)
     return figures | {"seconds": time.process_time() - start}
 
 

@@ -64,7 +64,13 @@ def _run_peer(peer: Callable[..., Answer], problem: Problem, seed: int, run: Run
 
 
 def run_steadfit(
-    problem: Problem, seed: int, threads: int, effort: str, n_checked: int = 0
+    problem: Problem,
+    seed: int,
+    threads: int,
+    effort: str,
+    n_checked: int = 0,
+    *,
+    claims: bool = True,
 ) -> Record:
     n_checked = min(n_checked, len(problem.true) // 2)
     checked = np.where(np.arange(len(problem.true)) < n_checked, problem.true, np.nan)
@@ -76,13 +82,12 @@ def run_steadfit(
             each._result.predictor.decision_rule.predict(probabilities).numpy()
             for each in (model, model.retune("min_recall"))
         )
-        claims = statements(
-            model, problem, probabilities, np.arange(n_checked) if n_checked else None
-        )
+        sampled = np.arange(n_checked) if n_checked else None
+        stated = {"claims": statements(model, problem, probabilities, sampled)} if claims else {}
     suspicion = model.label_issues_["p_wrong"].to_numpy()
     figures = score(Answer(predictions, suspicion, model.noise_rate_), problem)
     return figures | {
         "worst": score(Answer(for_worst), problem)["worst"],
         "worst_untuned": figures["worst"],
-        "claims": claims,
+        **stated,
     }
