@@ -62,7 +62,7 @@ def test_it_finds_finer_edges_than_the_kernel_of_the_wrong_labels():
 
 def test_a_saved_model_gives_the_same_answers_and_keeps_nothing_of_the_judging(tmp_path):
     features, _, given = patches(900)
-    model = SteadfitClassifier(effort="quick", noise=0.3).fit(features, given)
+    model = SteadfitClassifier(noise=0.3).fit(features, given)
     model.save(tmp_path)
     learners = (again := load(tmp_path))._result.predictor.model.learners
     assert "corrected-kernel" in learners

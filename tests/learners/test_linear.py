@@ -6,15 +6,20 @@ import pytest
 import torch
 from safetensors.torch import load, save
 from scipy import sparse
+from scipy.special import expit
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
+from steadfit import SteadfitClassifier
 from steadfit._data.encoded import Encoded
 from steadfit._learners import linear
+from steadfit._learners.correction import Correction
 from steadfit._learners.effort import EFFORTS
 from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.linear import Linear, fit_linear
 from steadfit._learners.scaling import Scaling
+from steadfit.noise.internal import NoiseFit
 
 WIDTH = 5000
 
@@ -42,7 +47,7 @@ def teach(encoded, labels, *, weights=None, spare=0, n_classes=3):
     return Fold(train, validation, None, None, np.arange(n_classes), scaling, EFFORTS["quick"], 0)
 
 
-@pytest.mark.parametrize(("embedding", "text"), [(4, True), (0, True), (4, False)])
+@pytest.mark.parametrize(("embedding", "text"), [(4, True), (0, True), (4, False), (0, False)])
 @pytest.mark.parametrize(("steps", "tolerance"), [(linear._LEAST_STEPS, 0.03), (3000, 0.004)])
 def test_it_finds_scikit_learns_weighted_answer(monkeypatch, embedding, text, steps, tolerance):
     monkeypatch.setattr(linear, "_LEAST_STEPS", steps)
@@ -72,8 +77,31 @@ def test_wrong_labels_raise_the_penalty():
     assert clean_size > 4 * noisy_size
 
 
-def test_a_plain_table_gets_no_linear_learner():
-    assert not linear.LEARNERS[0].applies(teach(*encode(50, embedding=0, text=False)))
+def test_through_the_transition_matrix_it_learns_the_true_class():
+    rng = np.random.default_rng(0)
+    true = 1 * (rng.random(6000) < 0.2)
+    given = np.where(rng.random(6000) < 0.3, 1, true)  # Only the common class is ever flipped.
+    encoded = replace(
+        encode(6000, embedding=0, text=False)[0], numbers=rng.normal(2 * true)[:, None]
+    )
+    noise = NoiseFit("stated", torch.tensor([[0.7, 0.3], [0, 1]]), torch.tensor([0.8, 0.2]), None)
+    fold, chances = teach(encoded, given, n_classes=2), expit(2 * encoded.numbers - 2 - np.log(4))
+    plain, corrected = (
+        np.abs(fit_linear(each).logits(fold.train.source).softmax(1)[:, 1:].numpy() - chances)
+        for each in (fold, replace(fold, correction=Correction.of(noise, 6000)))
+    )
+    assert corrected.mean() < 0.03 < 0.2 < plain.mean()
+
+
+def test_twenty_rows_of_a_rare_class_are_enough_to_rank_nearly_as_well_as_can_be():
+    gaps = []
+    for seed in range(4):
+        labels = 1 * (np.arange(6000) % 100 == 0)
+        features = np.random.default_rng(seed).normal(1.8 * np.outer(labels, [1, 0, 0, 0]))
+        model = SteadfitClassifier(effort="quick").fit(features[:2000], labels[:2000])
+        scores = features[2000:, 0], model.predict_proba(features[2000:])[:, 1]
+        gaps.append(np.subtract(*(roc_auc_score(labels[2000:], each) for each in scores)))
+    assert np.mean(gaps) < 0.025
 
 
 def test_empty_texts_leave_nothing_to_learn():

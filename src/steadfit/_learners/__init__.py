@@ -15,6 +15,7 @@ _BUILT_IN = (
     "corrected_kernel",
     "self_training",
     "mixture",
+    "corrected_mixture",
     "neighbours",
     "prototypes",
     "target_encoding",

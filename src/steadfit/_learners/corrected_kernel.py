@@ -12,6 +12,7 @@ from steadfit._learners.fold import Fold
 from steadfit._learners.kernel import (
     Kernel,
     log_shares,
+    may_be_refitted,
     place,
     random_signs,
     similarity_blocks,
@@ -60,8 +61,7 @@ def from_the_others(fit: Kernel, rows: Tensor, given: Tensor, signs: Tensor) -> 
 
 
 def _applies(fold: Fold) -> bool:
-    """With two classes it gains about 0.2 points, and would slow an otherwise short fit."""
-    return isinstance(fold.fitted.get("kernel"), Kernel) and not fold.wide and fold.n_classes > 2
+    return isinstance(fold.fitted.get("kernel"), Kernel) and may_be_refitted(fold)
 
 
 LEARNERS = (Learner("corrected-kernel", fit_corrected_kernel, _applies, corrected=True),)

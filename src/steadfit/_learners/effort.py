@@ -20,6 +20,7 @@ class Effort(NamedTuple):
         encoder_epochs: Passes over the rows when fine-tuning an encoder.
         attack_steps: Steps of PGD in adversarial training.
         held_rows: With fewer held-out rows than this, more parts take their turn at being held out.
+        hurried: Whether the second round keeps to the trees and the linear learner.
         exhaustive: Whether to train even the learners that add little for their time.
     """
 
@@ -36,13 +37,14 @@ class Effort(NamedTuple):
     encoder_epochs: int
     attack_steps: int
     held_rows: int
+    hurried: bool = False
     exhaustive: bool = False
 
 
 EFFORTS = {
-    "quick": Effort(3, 0.3, 700, 0, 0, 1, 128, 300, (0.2,), (1,), 1, 3, 0),
+    "quick": Effort(3, 0.3, 700, 0, 0, 1, 128, 300, (0.2,), (1,), 1, 3, 0, hurried=True),
     "standard": Effort(5, 0.15, 1700, 128, 200, 1, 256, 1000, (0.1, 0.5), (0.5, 2), 3, 5, 2000),
     "thorough": Effort(
-        10, 0.1, 3000, 128, 400, 4, 384, 3000, (0.05, 0.2, 0.8), (0.3, 1, 3), 5, 10, 5000, True
-    ),
+        10, 0.1, 3000, 128, 400, 4, 384, 3000, (0.05, 0.2, 0.8), (0.3, 1, 3), 5, 10, 5000
+    )._replace(exhaustive=True),
 }

@@ -112,11 +112,23 @@ def fit_kernel(fold: Fold) -> Kernel | Constant:
         turn = _along_the_slopes(rows[-_PROBES:], rows[few], pilot, fold.seed)
         metric = widened(dense, metric[:, None] * turn)
         rows = place(dense, metric)
-        n_centres, targets = needed, torch.cat([targets, random_signs(fold, len(rows))], 1)
+        n_centres = needed
+    if may_be_refitted(fold):
+        targets = torch.cat([targets, random_signs(fold, len(rows))], 1)
 
     centres, solved = solve(rows, targets, roots, penalty, n_centres)
     own, probed = solved[: fold.n_classes].clone(), solved[fold.n_classes :].clone()
-    return Kernel(metric.contiguous(), centres, own, prior, probed=None if fold.wide else probed)
+    return Kernel(metric.contiguous(), centres, own, prior, probed=probed if len(probed) else None)
+
+
+def may_be_refitted(fold: Fold) -> bool:
+    """Tell whether a second round would fit the kernel again.
+
+    With two classes that gains about 0.2 points, and would slow an otherwise short fit. Where the
+    rows are more than the kernel takes, it gains nothing.
+    """
+    has_time = fold.effort.exhaustive or (fold.n_classes > 2 and not fold.effort.hurried)
+    return has_time and not fold.wide and len(fold.train) <= ROWS_PER_CENTRE * fold.effort.centres
 
 
 def training_rows(fold: Fold) -> tuple[Tensor, Tensor, Tensor]:

@@ -3,12 +3,15 @@
 It minimises the weighted sum of the rows' cross-entropies plus `penalty / 2` times the squared
 weights, by proximal AdaGrad (Duchi et al., 2011). A step touches only the n-grams of its batch, so
 a pass costs the same for each row however large the vocabulary is.
+
+On a table it steadies the blend where a class has few rows, and can learn through the transition
+matrix in the second round.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,11 +20,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from torch import Tensor
 
+from steadfit._learners.correction import Correction
 from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner
 
 _PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)  # Each fit starts from the one before.
-_UNVALIDATED_PENALTY = 0.1  # For folds too small to spare validation rows.
+_UNVALIDATED_PENALTY = 0.1  # For tables, and for folds too small to spare validation rows.
 _RATE = 1.0  # AdaGrad moves a weight by at most this much, which suits rows of unit length.
 _BATCH = 256  # Enough rows for a sparse product to outweigh Python's cost of a step.
 _LEAST_STEPS = 80  # For each penalty.
@@ -59,12 +63,20 @@ class Linear(FittedLearner, kind="linear"):
     dense_weights: Tensor
     bias: Tensor
 
+    @classmethod
+    def of_dense(cls, weights: Tensor, bias: Tensor) -> Self:
+        """One that uses no n-grams."""
+        none = torch.zeros(0, dtype=torch.int32), torch.zeros(0), torch.zeros(0, len(bias))
+        return cls(*none, weights.float().contiguous(), bias.float())
+
     def logits(self, inputs: Inputs) -> Tensor:
+        from_dense = inputs.dense.double() @ self.dense_weights.double() + self.bias
+        if not len(self.vocabulary):
+            return from_dense
         ngrams = weigh_ngrams(
             inputs.encoded.ngrams, self.vocabulary.numpy(), self.idf.numpy(), len(inputs)
         )
-        from_text = torch.from_numpy(ngrams @ self.ngram_weights.double().numpy())
-        return from_text + inputs.dense.double() @ self.dense_weights.double() + self.bias
+        return from_dense + torch.from_numpy(ngrams @ self.ngram_weights.double().numpy())
 
 
 class SparseBatch(NamedTuple):
@@ -72,20 +84,27 @@ class SparseBatch(NamedTuple):
 
     columns: np.ndarray  # The rows of the weights that the dense inputs and then the n-grams meet.
     dense: np.ndarray  # The first column is all ones, for the bias.
-    ngrams: sparse.csr_matrix
+    ngrams: sparse.csr_matrix | None
     labels: np.ndarray
     weights: np.ndarray
 
     def scores(self, met: np.ndarray) -> np.ndarray:
         """The logits, given the rows `columns` of the weights."""
+        if self.ngrams is None:
+            return self.dense @ met
         width = self.dense.shape[1]
         return self.dense @ met[:width] + self.ngrams @ met[width:]
 
-    def gradient(self, met: np.ndarray) -> np.ndarray:
+    def gradient(self, met: np.ndarray, correction: Correction | None) -> np.ndarray:
         """Of the summed cross-entropy, for the rows `columns` of the weights."""
-        errors = softmax(self.scores(met), axis=1)
-        errors[np.arange(len(errors)), self.labels] -= 1
+        errors = softmax(np.asfortranarray(self.scores(met)), axis=1)  # Quicker for few classes.
+        if correction is None:
+            errors[np.arange(len(errors)), self.labels] -= 1
+        else:
+            errors = correction.slopes(*map(torch.from_numpy, (errors, self.labels))).numpy()
         errors *= self.weights[:, None]
+        if self.ngrams is None:
+            return self.dense.T @ errors
         return np.concatenate([self.dense.T @ errors, self.ngrams.T @ errors])
 
 
@@ -98,7 +117,9 @@ class AdaGrad:
         self.squares = np.full_like(self.weights, 1e-4)
         self.rng = rng
 
-    def run(self, batches: Sequence[SparseBatch], penalty: float) -> None:
+    def run(
+        self, batches: Sequence[SparseBatch], penalty: float, correction: Correction | None = None
+    ) -> None:
         """Make whole passes. A weight's penalty is shared among the batches that touch it."""
         touches = np.bincount(np.concatenate([batch.columns for batch in batches]))
         decay = (penalty / touches.clip(min=1)).astype(np.float32)
@@ -107,27 +128,38 @@ class AdaGrad:
             for index in self.rng.permutation(len(batches)):
                 batch = batches[index]
                 met = self.weights[batch.columns]
-                gradient = batch.gradient(met)
+                gradient = batch.gradient(met, correction)
                 self.squares[batch.columns] = squares = self.squares[batch.columns] + gradient**2
                 inertia = np.sqrt(squares) / _RATE
                 shrinkage = decay[batch.columns, None]
                 self.weights[batch.columns] = (inertia * met - gradient) / (inertia + shrinkage)
 
 
-def _applies(fold: Fold) -> bool:
+def _is_table(fold: Fold) -> bool:
     whole = fold.train.source.encoded
-    return (whole.ngrams is not None or whole.embeddings.size > 0) and not fold.frugal
+    return whole.ngrams is None and not whole.embeddings.size
+
+
+def _applies(fold: Fold) -> bool:
+    """On tables with more classes than two, only the corrected form adds anything."""
+    if _is_table(fold):
+        return fold.n_columns > 0 and fold.n_classes == 2
+    return not fold.frugal
+
+
+def _applies_corrected(fold: Fold) -> bool:
+    return _is_table(fold) and fold.n_columns > 0 and not fold.frugal
 
 
 def fit_linear(fold: Fold) -> Linear | Constant:
     """Choose the penalty on the validation rows, then learn those too."""
+    if _is_table(fold):
+        return _fit_to_a_table(fold)
     encoded, rng = fold.train.encoded(), np.random.default_rng(fold.seed)
     vocabulary, idf = ngram_vocabulary(encoded.ngrams, fold.n_classes)
     if not (len(vocabulary) or encoded.embeddings.any()):
         return Constant.of(fold)
-    # The dense columns together vary as much as the n-grams, whose rows have unit length.
-    variance = float((fold.train.dense() * fold.column_weights).numpy().var(0).sum())
-    scale = fold.column_weights / math.sqrt(max(variance, 1.0))
+    scale = _scale(fold, fold.train.dense())
     width = 1 + len(scale)
 
     def batches(rows: Subset) -> list[SparseBatch]:
@@ -150,6 +182,30 @@ def fit_linear(fold: Fold) -> Linear | Constant:
         dense_weights=weights[1:width] * scale[:, None],
         bias=weights[0].clone(),
     )
+
+
+def _fit_to_a_table(fold: Fold) -> Linear | Constant:
+    """The penalty is fixed: a rare class has too few validation rows to choose it."""
+    dense, labels, weights = fold.sample(_LEAST_STEPS * _BATCH)
+    if (dense == dense[0]).all():
+        return Constant.of(fold)
+    scale, correction = _scale(fold, dense), fold.correction
+    parts = np.insert((dense * scale).numpy(), 0, 1, axis=1), labels.numpy(), weights.numpy()
+    split = (np.array_split(each, math.ceil(len(dense) / _BATCH)) for each in parts)
+    columns = np.arange(1 + len(scale))
+    batches = [SparseBatch(columns, rows, None, *rest) for rows, *rest in zip(*split, strict=True)]
+    prior = fold.label_shares if correction is None else correction.prior
+    lift = 0 if correction is None else correction.log_weights.float()
+    descent = AdaGrad(len(columns), (prior.log() + lift).numpy(), np.random.default_rng(fold.seed))
+    descent.run(batches, _UNVALIDATED_PENALTY, correction)
+    found = torch.from_numpy(descent.weights)
+    return Linear.of_dense(found[1:] * scale[:, None], found[0] - lift)
+
+
+def _scale(fold: Fold, dense: Tensor) -> Tensor:
+    """The dense columns together vary as much as the n-grams, whose rows have unit length."""
+    variance = float((dense * fold.column_weights).numpy().var(0).sum())
+    return fold.column_weights / math.sqrt(max(variance, 1.0))
 
 
 def ngram_vocabulary(
@@ -202,4 +258,7 @@ def _tempered_loss(weights: np.ndarray, batches: list[SparseBatch]) -> float:
     return minimize_scalar(loss, bounds=(0.25, 4), options={"xatol": 0.02}).fun
 
 
-LEARNERS = (Learner("linear", fit_linear, _applies, "A weighted sum of the columns or words"),)
+LEARNERS = (
+    Learner("linear", fit_linear, _applies, "A weighted sum of the columns or words"),
+    Learner("corrected-linear", fit_linear, _applies_corrected, corrected=True),
+)

@@ -39,13 +39,7 @@ def fit_mixture(fold: Fold) -> Linear:
         bias = sizes.log() / _TEMPERATURE - (means * slopes.T).sum(1) / 2
         posterior = (rows @ slopes + bias + log_label).softmax(1)
     slopes = slopes * fold.column_weights[:, None]
-    return Linear(
-        vocabulary=torch.zeros(0, dtype=torch.int32),
-        idf=torch.zeros(0),
-        ngram_weights=torch.zeros(0, fold.n_classes),
-        dense_weights=slopes.float().contiguous(),
-        bias=(bias - mean @ slopes).float(),
-    )
+    return Linear.of_dense(slopes, bias - mean @ slopes)
 
 
 LEARNERS = (Learner("mixture", fit_mixture, _applies, "One cluster for each class"),)
