@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
@@ -61,6 +62,7 @@ def _methods(spec: EncoderSpec, run: Run) -> dict[str, Embed]:
     plain, narrow = (SentenceTransformer(spec.name, device="cpu") for _ in range(2))
     methods = {
         "steadfit": partial(_uncached, spec),
+        "steadfit, bfloat16": partial(_uncached, replace(spec, bfloat16=True)),
         "sentence-transformers": plain.encode,
         "sentence-transformers, bfloat16": narrow.to(torch.bfloat16).encode,
     }

@@ -96,14 +96,16 @@ def test_only_live_formulas_are_guarded_and_every_cell_comes_back():
     assert from_text_cells(pd.Series(["'+A", "'@name", "'-"])).tolist() == ["+A", "@name", "-"]
 
 
-def test_a_saved_model_keeps_its_files_conventions_and_its_prompt(cli, tmp_path, tiny_effort):
+def test_a_saved_model_keeps_its_files_conventions_and_its_encoders(cli, tmp_path, tiny_effort):
     data, model = tmp_path / "orders.csv", tmp_path / "model"
     rows = [f"{k}.125;order {k} came late again;{'ab'[k > 20]}" for k in range(1, 41)]
     data.write_text("\n".join(["x;note;y", *rows]))
-    options = ["--decimal", "point", "--encoder", f"{TINY},prompt=query: ", "--mode", "network"]
+    encoder = f"{TINY},bfloat16,prompt=query: "
+    options = ["--decimal", "point", "--encoder", encoder, "--mode", "network"]
     assert cli("fit", data, "--target", "y", "--out", model, *options, *QUICK).code == 0
     assert cli("predict", model, data).out == cli("predict", model, data, *options[:2]).out != ""
-    assert load_model(model).predictor.features.encoders["text"].prompt == "query: "
+    spec = load_model(model).predictor.features.encoders["text"]
+    assert (spec.prompt, spec.bfloat16) == ("query: ", True)
 
 
 @pytest.mark.parametrize("mode", ["blend", "network"])

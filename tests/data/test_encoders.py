@@ -183,6 +183,18 @@ def test_the_default_prompt_is_used_and_another_can_be_given(tiny, tmp_path):
         np.testing.assert_allclose(features.transform(FRAME).embeddings[:4], expected, atol=1e-5)
 
 
+def test_bfloat16_moves_the_vectors_a_little_and_has_a_cache_of_its_own(features):
+    exact = features.transform(FRAME).embeddings
+    rough = fit_features(FRAME, encoder="bfloat16").transform(FRAME).embeddings
+    assert 1e-4 < np.linalg.norm(rough - exact, axis=1).max() < 0.03
+    assert np.array_equal(features.transform(FRAME).embeddings, exact)
+
+
+def test_bfloat16_with_no_text_encoder_leaves_a_note():
+    notes = fit_features(FRAME, encoder="none,bfloat16").notes
+    assert any("bfloat16 was not used" in note for note in notes)
+
+
 def test_a_dense_module_must_be_in_safetensors(tiny, tmp_path):
     from sentence_transformers.base.modules import Dense
 

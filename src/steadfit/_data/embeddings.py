@@ -41,6 +41,7 @@ class _Cache:
 
     def __init__(self, spec: EncoderSpec, *, enabled: bool) -> None:
         identity = hashlib.sha256(repr((_FORMAT, spec)).encode()).hexdigest()[:20]
+        identity += "-bfloat16" * spec.bfloat16
         self.path = cache_folder() / f"{spec.kind}-{identity}.sqlite"
         self.width = spec.width
         self.database: sqlite3.Connection | None = None

@@ -1,7 +1,7 @@
 """Which pretrained encoders a table needs. Choosing and recording them imports no torch."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 
 from steadfit._errors import InputError
@@ -23,6 +23,7 @@ class EncoderSpec:
         revision: The commit on the Hub, or for a folder `sha256:` and a digest of its files.
         width: The length of an embedding.
         prompt: What is put before each text.
+        bfloat16: Whether the frozen text encoder runs in that precision, and not in float32.
     """
 
     kind: str
@@ -30,6 +31,7 @@ class EncoderSpec:
     revision: str
     width: int
     prompt: str = ""
+    bfloat16: bool = field(default=False, repr=False)  # The cache is named after the repr.
 
 
 def is_installed(kind: str) -> bool:
@@ -60,6 +62,17 @@ def split_prompt(encoder: str | None) -> tuple[str | None, str | None]:
     """
     names, *prompt = re.split(r"(?:^|, *)prompt=", encoder or "", maxsplit=1)
     return (names or None, prompt[0]) if prompt else (encoder, None)
+
+
+def split_bfloat16(encoder: str | None) -> tuple[str | None, bool]:
+    """Take the word `bfloat16` off what `split_prompt` has left.
+
+    Examples:
+        >>> split_bfloat16("a/b, bfloat16"), split_bfloat16("bfloat16"), split_bfloat16("a/b")
+        (('a/b', True), (None, True), ('a/b', False))
+    """
+    names, found = re.subn(r"(?:^|, *)bfloat16 *$", "", encoder or "")
+    return (names or None, True) if found else (encoder, False)
 
 
 def requested_encoders(encoder: str | None, kinds: list[str]) -> dict[str, str]:

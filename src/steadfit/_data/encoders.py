@@ -232,6 +232,8 @@ def _through_onednn(layer: nn.Linear, rows: Tensor) -> Tensor:
 @lru_cache(maxsize=2)
 def _shared_encoder(spec: EncoderSpec, device: torch.device) -> Encoder:
     encoder = load_encoder(spec).requires_grad_(False).to(device)
+    if spec.bfloat16:
+        return encoder.bfloat16()
     if device.type == "cpu" and mkl.is_available() and mkldnn.is_available():
         for layer in encoder.modules():
             if type(layer) is nn.Linear and layer.weight.dtype == torch.float32:

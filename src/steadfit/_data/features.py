@@ -19,6 +19,7 @@ from steadfit._data.encoder_spec import (
     is_installed,
     requested_encoders,
     require_extra,
+    split_bfloat16,
     split_prompt,
 )
 from steadfit._data.images import thumbnail
@@ -304,6 +305,7 @@ def _choose_encoders(
 ) -> tuple[dict[str, EncoderSpec], list[str]]:
     present = {kind: [c.name for c in types if c.kind == kind] for kind in DEFAULT_ENCODERS}
     encoder, prompt = split_prompt(encoder)
+    encoder, bfloat16 = split_bfloat16(encoder)
     requested = requested_encoders(encoder, [kind for kind in present if present[kind]])
     encoders, notes = {}, []
     for kind, names in present.items():
@@ -320,9 +322,12 @@ def _choose_encoders(
             require_extra(kind)
             from steadfit._data.encoders import pin_encoder
 
-            encoders[kind] = pin_encoder(kind, name or DEFAULT_ENCODERS[kind], prompt)
+            spec = pin_encoder(kind, name or DEFAULT_ENCODERS[kind], prompt)
+            encoders[kind] = replace(spec, bfloat16=bfloat16 and kind == "text")
             how = "free text, through n-grams and" if kind == "text" else "images, through"
             notes.append(f"Read {listing(names)} as {how} the encoder {encoders[kind].name}.")
             if encoders[kind].prompt:
                 notes.append(f"The encoder gets {encoders[kind].prompt!r} before each text.")
+    if bfloat16 and "text" not in encoders:
+        notes.append("bfloat16 was not used: it is for a text encoder, and there is none.")
     return encoders, notes

@@ -1,7 +1,7 @@
 """Format 2 of the model folder: every key of format 1, and those spelt out here.
 
 A learner of the kind "probabilities" stores `columns`, the column of each class or null.
-Each column stores its `separator`, and each encoder its `prompt`.
+Each column stores its `separator`, and each encoder its `prompt`, and `bfloat16` if that is true.
 `column_naming` is a `Naming` or null, and `sparse_width` is null unless X was a sparse matrix.
 An assessment stores `n_rows` and its rules' `bounds`.
 A ceiling stores `at_most` in place of `at_least`. `typical` is a Feather file, in bytes.
@@ -12,8 +12,9 @@ the one column `level`, and `index.freq` is the index's frequency as text. Both 
 `cells` is a Feather file too, of the telling columns.
 After a fit with votes, `votes.names` holds the annotators as JSON, also in bytes.
 
-The learners "target_encoding", "class_means", "nearest_rows", "centroids", "screened_trees" and
-"self_trained" store their fields. `relabeller_share` is the combiner's `share`, or null.
+The learners "target_encoding", "class_means", "nearest_rows", "centroids", "screened_trees",
+"self_trained" and "clusters" store their fields.
+`relabeller_share` is the combiner's `share`, or null.
 `large` spells out the keys that replace the matrices of crowded classes.
 """
 
@@ -73,7 +74,8 @@ def write(result: FitResult) -> State:
     for entry, column in zip(stored["columns"], features.types, strict=True):
         entry["separator"] = column.separator
     for entry in stored["encoders"]:
-        entry["prompt"] = features.encoders[entry["kind"]].prompt
+        spec = features.encoders[entry["kind"]]
+        entry |= {"prompt": spec.prompt} | ({"bfloat16": True} if spec.bfloat16 else {})
     width = features.width if isinstance(features, SparseFeatures) else None
     model = result.predictor.model
     state["relabeller_share"] = model.combiner.share if isinstance(model, BlendModel) else None
@@ -147,7 +149,9 @@ def _read_columns(predictor: Predictor, stored: State) -> Predictor:
         for column, entry in zip(features.types, stored["columns"], strict=True)
     ]
     specs = {
-        entry["kind"]: replace(features.encoders[entry["kind"]], prompt=entry["prompt"])
+        entry["kind"]: replace(
+            features.encoders[entry["kind"]], prompt=entry["prompt"], bfloat16="bfloat16" in entry
+        )
         for entry in stored["encoders"]
     }
     if isinstance(model, NetworkModel):
