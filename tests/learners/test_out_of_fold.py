@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from steadfit._learners.out_of_fold import OutOfFold, restrained
-from steadfit.noise.internal import Labels, NoiseFit
+from steadfit.noise.internal import Labels, NoiseFit, stated_transition
 from steadfit.objectives.internal import bind_goal
 
 
@@ -32,3 +32,13 @@ def test_a_class_whose_labels_were_all_taken_for_flips_does_not_swallow_the_larg
     predictions = held.predict(bind_goal(objective, (), range(3), labels.counts))
     least = 0.85 if objective == "balanced_accuracy" else 0.5
     assert (predictions == 0)[true == 0].double().mean() > least
+
+
+def test_a_class_is_not_faint_merely_because_few_of_its_rows_are_held_out():
+    true, folds = (torch.arange(200) % 25 == 0).long(), torch.arange(200) % 5
+    chances = torch.linspace(0, 0.08, 200)
+    probabilities, prior = torch.stack([1 - chances, chances], 1), torch.tensor([0.96, 0.04])
+    noise = NoiseFit("stated", stated_transition(0.1, 2), prior.double(), 0.1)
+    held = OutOfFold(Labels.of(true, 2), folds, noise, *[probabilities] * 2, torch.eye(2)[true])
+    rule = held.tune(bind_goal("balanced_accuracy", (), range(2), [1920, 80]))
+    assert rule.predict(probabilities).sum() == 100

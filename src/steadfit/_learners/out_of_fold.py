@@ -153,7 +153,7 @@ class OutOfFold:
         tiny, weights = torch.tensor(goal.counts) < TINY_CLASS, self.labels.weights[rows]
         prior, both = self.noise.prior, (p[rows], self.posterior[rows])
         if self.noise.matters and len(prior) <= CROWDED:
-            prior = restrained(prior, both[0], ~tiny & (prior * len(self.labels) < TINY_CLASS))
+            prior = restrained(prior, both[0], ~tiny & (prior * sum(goal.counts) < TINY_CLASS))
         if not needs_rows(goal, prior, tiny):
             return bayes_rule(goal, prior)
         return tune_rule(goal, *both, weights=weights, prior=prior, fixed=tiny, headroom=headroom)
