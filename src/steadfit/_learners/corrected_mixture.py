@@ -15,11 +15,9 @@ from steadfit._learners.learner import Constant, FittedLearner, Learner
 from steadfit._learners.trees import MOST_CLASSES
 
 _MOST_COLUMNS = 64  # The work grows with their square.
-_ROWS_PER_CENTRE = 5  # A few thousand rows settle a cluster's shape.
+_SAMPLE = 5  # Times the effort's `centres`: a few thousand rows settle a cluster's shape.
 _EM_STEPS = 4  # Few, since EM that runs on finds clusters, which need not be the classes.
-_BORROWED_ROWS = (
-    10  # A class borrows the pooled shape from this many rows, and one for each column.
-)
+_BORROWED_ROWS = 10  # Of the pooled shape, for each class; and one more for each column.
 _RIDGE = 0.04  # Of the mean variance, so that a column that is constant in a class has a width.
 _LEAST_CHANCE = 0.01  # A row that counts for less in a class is not worth its time.
 # Student's t has tails that forgive a stray row, and columns are less independent than a cluster
@@ -56,7 +54,7 @@ class Clusters(FittedLearner, kind="clusters"):
 
 def fit_corrected_mixture(fold: Fold) -> Clusters | Constant:
     """Start from the given labels, and then fit each class to its share of every row."""
-    dense, labels, weights = fold.sample(_ROWS_PER_CENTRE * fold.effort.centres)
+    dense, labels, weights = fold.sample(_SAMPLE * fold.effort.centres)
     spreads = dense.var(0, correction=0) * fold.column_weights.square()
     columns = spreads.argsort(descending=True, stable=True)[:_MOST_COLUMNS]
     if fold.correction is None or not spreads.sum() > 1e-10:

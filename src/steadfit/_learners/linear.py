@@ -141,7 +141,7 @@ def _is_table(fold: Fold) -> bool:
 
 
 def _applies(fold: Fold) -> bool:
-    """On tables with more classes than two, only the corrected form adds anything."""
+    """On the benchmark's tables with more classes than two, only the corrected form helped."""
     if _is_table(fold):
         return fold.n_columns > 0 and fold.n_classes == 2
     return not fold.frugal
