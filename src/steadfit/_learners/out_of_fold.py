@@ -151,11 +151,12 @@ class OutOfFold:
 
     def _tune(self, goal: Goal, p: Tensor, rows: Tensor | slice, headroom: bool) -> DecisionRule:
         tiny, weights = torch.tensor(goal.counts) < TINY_CLASS, self.labels.weights[rows]
-        prior, both = self.noise.prior, (p[rows], self.posterior[rows])
+        prior = self.noise.prior
         if self.noise.matters and len(prior) <= CROWDED:
-            prior = restrained(prior, both[0], ~tiny & (prior * sum(goal.counts) < TINY_CLASS))
+            prior = restrained(prior, p[rows], ~tiny & (prior * sum(goal.counts) < TINY_CLASS))
         if not needs_rows(goal, prior, tiny):
             return bayes_rule(goal, prior)
+        both = p[rows], self.posterior[rows]
         return tune_rule(goal, *both, weights=weights, prior=prior, fixed=tiny, headroom=headroom)
 
 
