@@ -1,11 +1,13 @@
 """The difference estimator, on made-up rows whose true classes are known."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given as for_all
 from hypothesis import strategies as st
-from scipy.stats import binomtest
+from scipy.stats import binomtest, gamma
 
 from steadfit._sample import CheckedSample
 from steadfit.noise._draws import sample_weights
@@ -96,12 +98,14 @@ def test_the_objective_and_a_rule_are_measured_with_guesses_that_miss_every_mist
 
 
 @pytest.mark.parametrize("metric", ["recall", "precision"])
-@pytest.mark.parametrize("share", [0.01, 0.04, 0.1, 0.4])
-def test_a_rules_bound_holds_in_nine_samples_of_ten_with_guesses_that_see_no_mistake(metric, share):
+@pytest.mark.parametrize(("share", "doubt"), [*product([0.01, 0.04, 0.1, 0.4], [0.01]), (0.1, 0.4)])
+def test_a_rules_bound_holds_in_nine_samples_of_ten_with_guesses_that_see_no_mistake(
+    metric, share, doubt
+):
     """The model errs on a few rows more in each world, so one world is the worst for any bound."""
     size, holding = round(share * ROWS), []
     predicted = (torch.arange(ROWS) >= size).long()
-    guesses = torch.eye(2)[predicted].double().lerp(torch.tensor([share, 1 - share]).double(), 0.01)
+    guesses = torch.eye(2)[predicted].lerp(torch.tensor([share, 1 - share]), doubt).double()
     goal = bind_goal("accuracy", f"{metric}[0]>=0.5", range(2), predicted.bincount())
     for mistakes in (ROWS * torch.tensor([0.008, 0.012, 0.02, 0.03])).long().tolist():
         true = predicted.clone()
@@ -111,8 +115,37 @@ def test_a_rules_bound_holds_in_nine_samples_of_ten_with_guesses_that_see_no_mis
             labels, sample = checked_at_random(true, predicted, guesses, 200, seed)
             bounds.append(sample.measure(labels, predicted).rules(goal)[0, 3])
         holding.append((torch.stack(bounds) <= truth + 1e-9).double().mean())
-    assert min(holding) >= 0.85
+    assert min(holding) >= 0.87
     assert np.mean(holding) >= 0.9
+
+
+@pytest.mark.parametrize("misses", [0, 1, 4, 16])
+def test_the_bound_of_a_rare_mistake_is_poissons_limit(misses):
+    n_rows, predicted = 200_000, torch.arange(200_000) % 2
+    sampled = torch.arange(n_rows) < 1000
+    true = predicted.masked_fill(torch.arange(n_rows) < 2 * misses, 1)
+    sample = CheckedSample(torch.eye(2)[predicted], sampled.double() * n_rows / 1000)
+    counted = sample.measure(Labels.of(predicted, 2, true.where(sampled, -1)), predicted)
+    bound = counted.rules(bind_goal("accuracy", "precision[0]>=0.5", "01", [1, 1]))[0, 3]
+    assert 500 * (1 - bound) == pytest.approx(gamma.ppf(0.9, misses + 1), rel=0.025)
+
+
+@pytest.mark.parametrize("metric", ["recall", "precision"])
+def test_a_run_of_hits_proves_as_much_as_it_would_with_no_guesses(metric):
+    rows = torch.arange(20_000)
+    sampled = rows < 200  # By luck they hold 8 rows of the small class, and not 4.
+    predicted = (rows % torch.where(sampled, 25, 50) > 0).long()
+    guesses = torch.eye(2)[predicted].lerp(torch.tensor([0.02, 0.98]), 0.2)
+    sample, exact = CheckedSample(guesses, sampled * 100.0), 0.1 ** (1 / 8)
+
+    def bound(true, rule):
+        counted = sample.measure(Labels.of(predicted, 2, true.where(sampled, -1)), predicted)
+        return counted.rules(bind_goal("accuracy", rule, "01", [1, 24]))[0, 3].item()
+
+    assert bound(predicted, f"{metric}[0]>=0.5") == pytest.approx(exact, abs=0.005)
+    assert bound(predicted, f"{metric}[*]>=0.5") == pytest.approx(exact, abs=0.005)
+    once_wrong = predicted ^ (rows == (metric == "recall")).long()
+    assert bound(once_wrong, f"{metric}[0]>=0.5") < 0.65
 
 
 @pytest.mark.parametrize("mended", [0.02, 0.2, 1])
@@ -196,3 +229,16 @@ def test_checks_with_no_record_stand_for_all_rows_only_if_they_look_random(seed,
     assert found.sum() == pytest.approx(600)
     assert torch.equal(found > 0, suspects | at_random)
     assert (found[suspects] == 1).all()
+
+
+@pytest.mark.parametrize(("n_suspects", "least", "most"), [(0, 0.85, 0.95), (20, 0, 0.05)])
+def test_checks_with_no_record_weigh_alike_unless_they_crowd_among_the_suspects(
+    n_suspects, least, most
+):
+    rng, given, alike = np.random.default_rng(0), torch.arange(ROWS) % 2, []
+    for _ in range(300):
+        checked = torch.tensor(rng.permutation(ROWS) < 150)
+        checked[ROWS - 1 - rng.permutation(100)[:n_suspects]] = True  # By an earlier model.
+        weights = sample_weights(Labels.of(given, 2, given.where(checked, -1)), torch.arange(ROWS))
+        alike.append(weights is not None and len(weights[weights > 1].unique()) == 1)
+    assert least <= np.mean(alike) <= most

@@ -38,6 +38,8 @@ class Estimate(NamedTuple):
         error: Its standard error.
         fall: How far one more sampled row with an unexpected label would lower it.
         rise: How far such a row would raise it.
+        counted: A share among the checked rows alone, if no sampled row counts against it; else 0.
+        run: How many sampled rows those checked rows are worth.
     """
 
     value: Tensor
@@ -45,13 +47,15 @@ class Estimate(NamedTuple):
     error: Tensor
     fall: Tensor
     rise: Tensor
+    counted: Tensor | None = None
+    run: Tensor | None = None
 
-    def ends(self, z: float = _Z, unseen: float = _UNSEEN) -> tuple[Tensor, Tensor]:
+    def ends(self, z: float = _Z) -> tuple[Tensor, Tensor]:
         """The interval. Near 0 or 1, and with few rows, the standard error alone is too small."""
         below, above = (
-            torch.hypot(z * self.error, unseen * each) for each in (self.fall, self.rise)
+            torch.hypot(z * self.error, _UNSEEN * each) for each in (self.fall, self.rise)
         )
-        return self.value.minimum(self.centre - below), self.value.maximum(self.centre + above)
+        return self._low(below, _UNSEEN), self.value.maximum(self.centre + above)
 
     def worst(self) -> Tensor:
         """The lowest of these shares as [value, low, high]; NaN if there is none."""
@@ -62,8 +66,11 @@ class Estimate(NamedTuple):
         return torch.stack([self.value.min(), self.ends()[0].min(), high.min()]).clamp(0, 1)
 
     def bound(self) -> Tensor:
-        """What all these shares exceed, with 90% confidence; NaN if there is none."""
-        lows = self.ends(_BOUND_Z, _BOUND_UNSEEN)[0]
+        """What all these shares exceed, with 90% confidence; NaN if there is none.
+
+        Unexpected labels are a Poisson count, so this has the form of its limit (Gehrels, 1986).
+        """
+        lows = self._low(_BOUND_Z * torch.hypot(self.error, self.fall) + self.fall, _BOUND_UNSEEN)
         return lows.min().clamp(0, 1) if len(lows) else lows.new_tensor(torch.nan)
 
     def complement(self) -> "Estimate":
@@ -74,9 +81,19 @@ class Estimate(NamedTuple):
         """The mean over each group of classes that has any."""
         mean = (groups / groups.sum(1, keepdim=True))[groups.any(1)].double()
         squares, error = mean.square(), (mean.square() @ self.error.square()).sqrt()
-        return Estimate(
-            mean @ self.value, mean @ self.centre, error, squares @ self.fall, squares @ self.rise
-        )
+        steps, single = (squares @ self.fall, squares @ self.rise), (mean == 1).double()
+        runs = (None if each is None else single @ each for each in (self.counted, self.run))
+        return Estimate(mean @ self.value, mean @ self.centre, error, *steps, *runs)
+
+    def _low(self, below: Tensor, unseen: float) -> Tensor:
+        """A run of hits proves a share whatever the guesses say, by Clopper and Pearson's bound.
+
+        Were the better of the two taken after a miss as well, it would fail too often.
+        """
+        low = self.centre - below
+        if self.counted is not None and self.run is not None:
+            low = low.maximum(self.counted + (-unseen / self.run).expm1())
+        return self.value.minimum(low)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +149,8 @@ class CheckedSample:
             unbiased, 1 - _TELLING_ROWS * step / (rows + _TELLING_ROWS * step + 1e-300)
         )
         steady = steady.clamp(min=0) + 1e-9 * guessed
-        return Measurement(steady / steady.sum(), unbiased, mass, weights, predictions, step)
+        checks = labels.best, self.stands_for
+        return Measurement(steady / steady.sum(), mass, weights, predictions, *checks, step)
 
 
 class Measurement(NamedTuple):
@@ -140,18 +158,20 @@ class Measurement(NamedTuple):
 
     Attributes:
         confusion: C[true, predicted], drawn towards the guesses for classes with few sampled rows.
-        unbiased: The difference estimate of C, whose cells may be negative.
-        mass: Each row's part in that, by true class.
+        mass: Each row's part in the difference estimate of C, by true class. It may be negative.
         weights: Each row's share of all.
         predictions: Each row's prediction.
+        true: Its class, if it was checked.
+        stands_for: As in `CheckedSample`.
         step: The share of all rows that one sampled row speaks for, beside itself.
     """
 
     confusion: Tensor
-    unbiased: Tensor
     mass: Tensor
     weights: Tensor
     predictions: Tensor
+    true: Tensor
+    stands_for: Tensor
     step: float
 
     def per_class(self, metric: str) -> Estimate:
@@ -175,11 +195,17 @@ class Measurement(NamedTuple):
             "coverage": (everyone * named, everyone, self.weights @ named, everyone.sum(0)),
         }[metric]
         value = ratio(hits, size)
+        size = size if metric == "recall" else below.sum(0)  # The predictions need no estimate.
         parts = ratio(above - value * below, size)
         step = ratio(torch.full_like(size, self.step * (metric != "coverage")), size)
         error = parts.square().sum(0).sqrt()
-        fall = _fall_of_recall(value, step) if metric == "recall" else step * value
-        return Estimate(value, value + parts.sum(0), error, fall, step * (1 - value))
+        if metric == "recall":
+            fall = _fall_of_recall(value, step)
+        else:  # An unexpected label takes back its row's guess, which may be above the value.
+            unchecked = (self.stands_for == 0).double()
+            fall = step * ratio(unchecked @ above, unchecked @ below).maximum(value)
+        runs = () if metric == "coverage" else self._runs(metric)
+        return Estimate(value, value + parts.sum(0), error, fall, step * (1 - value), *runs)
 
     def rules(self, goal: Goal) -> Tensor:
         """What each rule bounds, as rows of [value, low, high, bound]."""
@@ -230,6 +256,16 @@ class Measurement(NamedTuple):
         swing = self.weights @ (leads[0] - leads[1]).abs() / max(differing, 1e-300)
         unseen = swing * min(self.step, differing / _UNSEEN)
         return torch.stack([centre, *Estimate(centre, centre, error, unseen, unseen).ends()])
+
+    def _runs(self, metric: str) -> tuple[Tensor, Tensor]:
+        """Each class's `counted` and `run`."""
+        classes = self.true if metric == "recall" else self.predictions
+        weights, missed = self.weights * self.stands_for, self.true != self.predictions
+        size, misses, by_chance = (
+            classes.bincount(weights * rows, len(self.confusion))
+            for rows in (1, missed, missed & (self.stands_for > 1))
+        )
+        return ratio(size - misses, size) * (by_chance == 0), size / max(self.step, 1e-300)
 
     def _linearised(self, goal: Goal) -> tuple[Tensor, Tensor, Tensor]:
         """The objective's estimate, each row's part in its error, and its gradient."""

@@ -3,13 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
 
-from benchmarks.claims._problems import _grades
+from benchmarks.claims._problems import _gaussians, _grades
 from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load
+from steadfit._learners.out_of_fold import OutOfFold
+from steadfit._pipeline.decide import decide
 from steadfit._pipeline.figures import Figure
 from steadfit._pipeline.verdicts import rule_verdicts
 from steadfit._report import words
+from steadfit._sample import CheckedSample
+from steadfit.noise.internal import Labels, NoiseFit
 from steadfit.objectives import Cost
+from steadfit.objectives.internal import bind_goal
 from tests.tables import blobs
 
 
@@ -136,6 +143,31 @@ def test_a_floor_gets_the_margin_that_proves_it_and_the_cost_is_told(clean):
     assert 0.8 < (model.predict(new)[labels == 1] == 1).mean() < 0.9
     assert 0 < model._result.performance.margin_cost < 0.08
     assert "margin on the rules cost" in words.margin_sentences(model._result)[0]
+
+
+def test_a_class_of_few_rows_gets_a_wide_margin_if_that_is_cheap():
+    features, labels = _gaussians(np.random.default_rng(11), 22_000, 0.01)
+    model = SteadfitClassifier(require="recall[1]>=0.7", random_state=11)
+    model.fit(features[:2000], labels[:2000])
+    assert labels[:2000].sum() < 15
+    assert rule_verdicts(model._result)[0].status == "met"
+    assert model.score(features[2000:], labels[2000:]) > 0.7
+
+
+def test_a_missed_precision_is_raised_no_further_than_it_needs():
+    features, true = blobs([1500, 500], gap=1.2)
+    sampled = torch.arange(2000) % 20 == 0
+    labels = Labels.of(torch.tensor(true), 2, torch.tensor(true).where(sampled, -1))
+    chances = torch.tensor(LogisticRegression().fit(features, true).predict_proba(features))
+    rosy = chances.lerp(torch.eye(2)[chances[:, 1].gt(0.25).long()].double(), 0.45)
+    noise = NoiseFit("none", torch.eye(2).double(), labels.counts.double() / 2000, None)
+    sample = CheckedSample(chances, sampled.double() * 20)
+    held = OutOfFold(labels, torch.arange(2000) % 5, noise, chances, chances, rosy, sample=sample)
+    goal = bind_goal("balanced_accuracy", "precision[1]>=0.7", "01", labels.counts)
+    decision = decide(goal, held, None, None)
+    before, after = (true[each == 1].mean() for each in (decision.touching, decision.predictions))
+    assert before < 0.65
+    assert 0.68 < after < 0.8
 
 
 def test_no_rule_is_proved_by_giving_up_the_model():

@@ -4,12 +4,12 @@ A margin has a price, which is the share of the objective's lead over guessing t
 With no limit on that, any recall could be proved by a model that always names its class.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from steadfit._learners.out_of_fold import OutOfFold
@@ -18,9 +18,11 @@ from steadfit.noise.internal import Tally
 from steadfit.objectives import confusion_matrix
 from steadfit.objectives.internal import Goal, rule_figures, with_floor
 
-_TRIES = 5  # Each tunes the rule again in every fold.
+_TRIES = 8  # Each tunes the rule again in every fold.
 _SPARE = 1.25  # Aim this many times the bound's distance from the value above the floor.
-_MOST_ROOM = 0.8  # Of the room above a floor, the share that a margin may take.
+_STRIDE = 1 / 3  # Of the room above an aim, the most that one step takes.
+_LEAST_STEP = 1e-4  # A smaller one would seldom move a row.
+_LEAST_BOLDNESS = 0.25  # A step that costs too much is halved, down to this share.
 # The highest price of a margin that proves nothing, of one that proves a rule, and of one that
 # proves it by labels with a stated or estimated rate of noise.
 _CHEAP, _DEAR, _DEAR_IF_NOISY = 0.1, 0.4, 0.2
@@ -40,65 +42,68 @@ def with_margin(goal: Goal, held: OutOfFold, touching: Decision) -> Decision:
     Where the given labels are in doubt, the posterior steers. They still give the verdict, so the
     margin then widens until they prove a rule. It may cost less where their noise is known.
     """
-    by_labels, price = partial(_by_labels, goal, held), partial(_price, goal, held, touching)
-    if held.measured_by or not (held.noise.matters or held.noise.source == "uncertain"):
-        return _climb(goal, held, touching, by_labels, price)
-    steered = _climb(goal, held, touching, partial(_by_posterior, goal, held), price)
+    floors, climb = goal.thresholds, partial(_climb, goal, held, touching)
+    in_doubt = not held.measured_by and (held.noise.matters or held.noise.source == "uncertain")
+    best, *wider = climb(_by_posterior if in_doubt else _by_labels, touching, floors)
+    for tried in wider:
+        best = tried if _is_worth_it(tried, best, floors) else best
+    if not in_doubt:
+        return best.decision
     dearest = _DEAR if held.noise.source == "uncertain" else _DEAR_IF_NOISY
-    return _climb(goal, held, steered, by_labels, price, proof_only=True, dearest=dearest)
+    tries = climb(_by_labels, best.decision, best.aims)
+    affordable = [next(tries), *takewhile(lambda each: each.price <= dearest, tries)]
+    return max(affordable, key=lambda each: int((each.figures[1] >= floors).sum())).decision
 
 
 def _climb(
     goal: Goal,
     held: OutOfFold,
+    touching: Decision,
+    judge: Callable[[Goal, OutOfFold, Tensor], Tensor],
     start: Decision,
-    judge: Callable[[Tensor], Tensor],
-    price: Callable[[Tensor], float],
-    *,
-    proof_only: bool = False,
-    dearest: float = _DEAR,
-) -> Decision:
-    """The tuning counts with q, which may be off, so `judge` has the last word on how far to go."""
+    aims: Tensor,
+) -> Iterator[_Tried]:
+    """Give `start`, and then ever wider margins, until every rule is proved or they cost too much.
+
+    The tuning counts with q, which may be off, so `judge` has the last word on how far to go. The
+    steps are short, since a precision's bound falls again once few rows are left.
+    """
+
+    def judged(decision: Decision, aims: Tensor) -> _Tried:
+        figures = judge(goal, held, decision.predictions)
+        return _Tried(decision, aims, figures, _price(goal, held, touching, decision.predictions))
+
     floors, boldness = goal.thresholds, 1.0
-    widest = _MOST_ROOM * (1 - floors)
-    best = last = _Tried(start, floors, judge(start.predictions), price(start.predictions))
+    yield (last := judged(start, aims))
     for _ in range(_TRIES):
-        value, low, _ = last.figures
-        provable = (value - low <= _SPARE * widest) & (low < floors)
-        margin = torch.where(provable, _SPARE * (value - low), (value - low) / 2).minimum(widest)
-        lack = (floors + margin - value).nan_to_num(0) * (provable if proof_only else low < floors)
-        if (lack < 1e-3).all():
-            break
+        value, low, high = last.figures
         reached = goal.rule_values(_with_q(held, last.decision.predictions).confusion)
         reached = reached.nan_to_num(0).maximum(last.aims)
-        aims = last.aims.where(lack <= 0, (reached + boldness * lack).minimum((reached + 3) / 4))
+        lack = (floors + _SPARE * (value - low) - value).minimum(_STRIDE * (1 - reached))
+        if not (rising := (low < floors) & (lack > _LEAST_STEP)).any():
+            return
+        aims = (reached + boldness * lack).where(rising, last.aims)
         aimed = replace(goal, require=tuple(map(with_floor, goal.require, aims.tolist())))
         if (rule := held.tune(aimed, headroom=False)).shortfall:
             boldness /= 2
             continue
         predictions = held.predict(aimed, headroom=False)
-        decision = start._replace(decision_rule=rule, predictions=predictions)
-        tried = _Tried(decision, aims, judge(predictions), price(predictions))
-        if _is_worth_it(tried, best, floors, dearest, proof_only=proof_only):
-            best = last = tried
-        elif provable.any() and tried.price <= dearest:
-            last = tried  # The next step may be.
-        else:
-            boldness /= 2
-    return best.decision
+        yield (tried := judged(start._replace(decision_rule=rule, predictions=predictions), aims))
+        if tried.price <= _DEAR or (high < floors).any():  # A missed rule comes before any price.
+            last = tried
+        elif (boldness := boldness / 2) < _LEAST_BOLDNESS:
+            return
 
 
-def _is_worth_it(
-    tried: _Tried, best: _Tried, floors: Tensor, dearest: float, *, proof_only: bool
-) -> bool:
+def _is_worth_it(tried: _Tried, best: _Tried, floors: Tensor) -> bool:
     reaches, proves, not_missed = (
         (tried.figures >= floors).sum(1) - (best.figures >= floors).sum(1)
     ).tolist()
-    if proof_only:
-        return proves > 0 and tried.price <= dearest
+    value, low, _ = best.figures
     # A precision rests on fewer rows as it rises, so its low end can fall.
-    surer = bool((tried.figures[1] - best.figures[1]).nansum() >= 0)
-    most = dearest if proves > 0 or (reaches > 0 and surer) else _CHEAP if surer else -1
+    surer = bool((tried.figures[1] - low).nansum() >= 0)
+    thin = bool(((value + low) / 2 < floors).any())  # Short of a proof, half a margin will do.
+    most = _DEAR if proves > 0 or (reaches > 0 and surer) else _CHEAP if surer and thin else -1
     return not_missed > 0 or tried.price <= most
 
 

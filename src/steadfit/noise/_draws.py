@@ -10,6 +10,7 @@ LEAST_SAMPLE = 20  # Fewer rows than this measure nothing of use.
 _PER_STRATUM = 10  # Checks. With fewer, one row would stand for too many.
 _LEAST_UNSUSPECTED, _LEAST_UNSUSPECTED_SHARE = 15, 0.15  # Half suspects and half random give 0.25.
 _UNLIKELY = 1e-3  # A p-value, so that a truly random sample is seldom refused.
+_UNEVEN = 1.933  # Anderson and Darling's statistic, which one random sample in ten exceeds.
 
 
 def sample_weights(labels: Labels, suspicion: Tensor) -> Tensor | None:
@@ -49,7 +50,8 @@ def _by_rank(labels: Labels, suspicion: Tensor) -> Tensor | None:
     """Take unrecorded checks for a sample, if they look like top suspects and random rows.
 
     The rows are ranked by suspicion and cut into strata of a few checks each, which share out their
-    stratum. Rows that are known to have been listed as suspects stand for themselves.
+    stratum. Rows that are known to have been listed as suspects stand for themselves. Checks that
+    are spread evenly make one stratum, since unequal weights widen every interval.
     """
     weights = (labels.drawn == Draw.SUSPECT).double()
     order = suspicion.argsort(stable=True)
@@ -61,11 +63,19 @@ def _by_rank(labels: Labels, suspicion: Tensor) -> Tensor | None:
     # checked suspects do not pass their rows on to it.
     sparse = int((ranks != len(order) - len(ranks) + torch.arange(len(ranks))).sum())
     weights[order[ranks[sparse:]]], start = 1, 0
-    strata = ranks[:sparse].tensor_split(max(1, sparse // _PER_STRATUM))
+    n_open = len(order) - len(ranks) + sparse
+    is_even = _is_even((ranks[:sparse] + 0.5) / n_open)
+    strata = ranks[:sparse].tensor_split(1 if is_even else max(1, sparse // _PER_STRATUM))
     for stratum in strata:
-        end = len(order) - len(ranks) + sparse if stratum is strata[-1] else int(stratum[-1]) + 1
+        end = n_open if stratum is strata[-1] else int(stratum[-1]) + 1
         weights[order[stratum]], start = (end - start) / len(stratum), end
     return weights
+
+
+def _is_even(places: Tensor) -> bool:
+    """Test rising places between 0 and 1. It is keenest at the ends, where suspects would crowd."""
+    logs = places.double().log() + (1 - places.double()).flip(0).log()
+    return bool(-len(logs) - ((2 * torch.arange(len(logs)) + 1) * logs).mean() < _UNEVEN)
 
 
 def _looks_random(ranked: Labels, ranks: Tensor) -> bool:
