@@ -13,7 +13,7 @@ from steadfit._learners.correction import Correction
 from steadfit._learners.effort import EFFORTS
 from steadfit._pipeline.stacking import CrossFit
 from steadfit.noise.internal import NoiseFit, stated_transition
-from tests.tables import dataset_of
+from tests.tables import dataset_of, flip
 
 
 def patches(n_rows, seed=0):
@@ -68,3 +68,15 @@ def test_a_saved_model_gives_the_same_answers_and_keeps_nothing_of_the_judging(t
     assert "corrected-kernel" in learners
     assert learners["kernel"][0].probed is None
     assert again.predict_proba(features) == pytest.approx(model.predict_proba(features), abs=1e-12)
+
+
+@pytest.mark.parametrize("boxes", [False, True])
+def test_many_classes_get_the_kernel_again_and_the_trees_only_if_those_helped(boxes):
+    rng, true = np.random.default_rng(0), np.arange(1800) % 36
+    features = rng.normal(0, 1.5, (36, 12))[true] + rng.normal(size=(1800, 12))
+    if boxes:  # Sharp edges along two columns.
+        features = np.c_[true // 6, true % 6, np.zeros((1800, 4))] + rng.random((1800, 6))
+    model = SteadfitClassifier(effort="quick", noise=0.2).fit(features, flip(true, 0.2))
+    learners = model._result.predictor.model.learners
+    assert "corrected-kernel" in learners
+    assert ("corrected-trees" in learners) == boxes

@@ -20,7 +20,7 @@ class Effort(NamedTuple):
         encoder_epochs: Passes over the rows when fine-tuning an encoder.
         attack_steps: Steps of PGD in adversarial training.
         held_rows: With fewer held-out rows than this, more parts take their turn at being held out.
-        hurried: Whether the second round keeps to the trees and the linear learner.
+        hurried: Whether the second round leaves out what would slow a short fit.
         exhaustive: Whether to train even the learners that add little for their time.
     """
 

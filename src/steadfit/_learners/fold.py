@@ -92,7 +92,7 @@ class Subset:
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """One fold's rows. Of the held-out rows, only `correction` carries any trace.
+    """One fold's rows. Of the held-out rows, only `correction` and `say` carry any trace.
 
     Attributes:
         train: The rows to fit.
@@ -109,6 +109,8 @@ class Fold:
         gains: How much each number and category helped the first learner of this fold.
         correction: What is known of the wrong labels, in the second round.
         fitted: This fold's learners so far, by name.
+        say: In the second round, each first learner's share of the stack's weights. It may settle
+            whether a learner applies, and nothing else.
     """
 
     train: Subset
@@ -124,6 +126,7 @@ class Fold:
     gains: np.ndarray | None = None
     correction: Correction | None = None
     fitted: Mapping[str, object] = field(default_factory=dict)
+    say: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def whole(self) -> Subset:

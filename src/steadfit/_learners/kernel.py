@@ -16,6 +16,7 @@ from torch.nn.functional import one_hot
 
 from steadfit._learners.fold import Fold, Inputs
 from steadfit._learners.learner import Constant, FittedLearner, Learner
+from steadfit._learners.trees import MANY_CLASSES
 from steadfit._notes import note
 from steadfit.noise.internal import soft_log
 
@@ -125,10 +126,12 @@ def may_be_refitted(fold: Fold) -> bool:
     """Tell whether a second round would fit the kernel again.
 
     With two classes that gains about 0.2 points, and would slow an otherwise short fit. Where the
-    rows are more than the kernel takes, it gains nothing.
+    rows are more than the kernel takes, it gains nothing. But with many classes it can gain several
+    points either way, and costs little beside the trees.
     """
     has_time = fold.effort.exhaustive or (fold.n_classes > 2 and not fold.effort.hurried)
-    return has_time and not fold.wide and len(fold.train) <= ROWS_PER_CENTRE * fold.effort.centres
+    pays = has_time and len(fold.train) <= ROWS_PER_CENTRE * fold.effort.centres
+    return not fold.wide and (pays or (fold.n_classes > MANY_CLASSES and not fold.crowded))
 
 
 def training_rows(fold: Fold) -> tuple[Tensor, Tensor, Tensor]:

@@ -28,7 +28,8 @@ _PATIENCE = 1.2  # Eight rounds at standard effort.
 _QUICK_RATE = 0.3  # That of quick effort, and the highest that any trees get.
 _ROWS_A_TREE, _COLUMNS_A_TREE = 100_000, 300  # Each round draws its own.
 MOST_CLASSES = 100  # Each round grows a tree for every class.
-_CLASSES_AT_MOST_ROUNDS = 30  # More classes share the trees that this many may have.
+MANY_CLASSES = 30  # More share the trees that this many may have, and those are most of the time.
+_LEAST_SAY = 0.15  # Of the stack's weights. Below it, corrected trees added 0.5 points at most.
 # Leaf masks take as long to build as LightGBM takes for the first number of rows. They are then
 # about five times quicker from the second on, but use a single thread.
 _ROWS_TO_BUILD_MASKS, _ROWS_TO_USE_MASKS, _THREADS_FOR_MASKS = 3000, 200, 2
@@ -135,6 +136,11 @@ def _applies(fold: Fold) -> bool:
     return len(fold.scaling.sources) > 0 and fold.n_classes <= MOST_CLASSES
 
 
+def _worth_growing_again(fold: Fold) -> bool:
+    is_cheap = fold.n_classes <= MANY_CLASSES or fold.effort.exhaustive
+    return _applies(fold) and (is_cheap or fold.say.get("trees", 0) >= _LEAST_SAY)
+
+
 def fit_trees(fold: Fold) -> Trees | Constant:
     """Boost until the validation likelihood stops rising."""
     lightgbm, encoded = import_lightgbm(), fold.train.source.encoded
@@ -165,7 +171,7 @@ def fit_trees(fold: Fold) -> Trees | Constant:
         metric = _corrected_metric(fold.validation, correction)
     least = max(0.02 / len(fold.validation) ** 0.5, 2e-4)  # Well below its standard error.
     stopping = lightgbm.early_stopping(round(_PATIENCE / rate), verbose=False, min_delta=least)
-    n_rounds = round(_MOST_ROUNDS / rate * min(1, _CLASSES_AT_MOST_ROUNDS / fold.n_classes))
+    n_rounds = round(_MOST_ROUNDS / rate * min(1, MANY_CLASSES / fold.n_classes))
     booster = lightgbm.train(
         settings,
         train,
@@ -239,5 +245,5 @@ def _corrected_metric(rows: Subset, correction: Correction) -> Callable[..., tup
 
 LEARNERS = (
     Learner("trees", fit_trees, _applies, "Boosted decision trees, the usual choice", first=True),
-    Learner("corrected-trees", fit_trees, _applies, corrected=True),
+    Learner("corrected-trees", fit_trees, _worth_growing_again, corrected=True),
 )

@@ -30,6 +30,7 @@ from steadfit._pipeline.predictor import BlendModel
 from steadfit._progress import progress_bar
 from steadfit._threads import run_tasks
 from steadfit.noise.internal import Inference, NoiseFit, NoiseModel, Source
+from steadfit.objectives.internal import ratio
 
 
 class Stacked(NamedTuple):
@@ -158,11 +159,17 @@ def model_the_noise(folds: CrossFit, learners: Sequence[Learner], stated: Tensor
     stacked, plain = folds.stack(stated), next(iter(folds.logits.values())).float().softmax(1)
     stages["blend and noise model"] = stacked.held.cross_fitted.argmax(1)
     if (noise := stacked.held.noise).matters:
+        folds.folds = [replace(fold, say=_say(stacked.model)) for fold in folds.folds]
         folds.train(learners, noise)
         if len(folds.logits) > len(stacked.model.learners):
             stacked = folds.stack(noise.transition, noise.source)
             stages["second round"] = stacked.held.cross_fitted.argmax(1)
     return stacked._replace(held=replace(stacked.held, stages=stages, baseline=plain))
+
+
+def _say(blend: BlendModel) -> dict[str, float]:
+    weights = blend.combiner.weights.view(-1, len(blend.learners)).sum(0)  # As it is, and unmixed.
+    return dict(zip(blend.learners, ratio(weights, weights.sum()).tolist(), strict=True))
 
 
 def blend_of(
