@@ -312,3 +312,19 @@ def test_in_chromium_nothing_runs_loads_or_overflows(pages, tmp_path):
         assert (view["overflow"], view["requests"], view["layout"]) == (0, 0, "grid"), view
         assert len(view["images"]) >= SUSPECTS_SHOWN, view
         assert all(view["images"]), view
+
+
+@pytest.mark.parametrize("n_classes", [3, 20])
+def test_only_a_matrix_of_true_classes_calls_them_so(n_classes):
+    fitted = synthetic([f"c{each}" for each in range(n_classes)], 900, flips=0.2)
+    as_given = section(page_of(fitted), "confusion").lower()
+    assert "given label" in as_given
+    assert "true class" not in as_given
+    corrected = fitted.performance.by("corrected")
+    assert "true class" in section(page_of(fitted, assessments=[corrected]), "confusion").lower()
+
+
+def test_the_threshold_is_told_for_the_class_that_is_plotted():
+    page = page_of(synthetic(["fine", "fraud"], 600, require="recall[fine]>=0.8"))
+    assert "The model names fine from" in section(page, "thresholds")
+    assert "fine at each threshold" in section(page, "thresholds")

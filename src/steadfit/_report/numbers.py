@@ -15,11 +15,13 @@ _PAIRS_SHOWN, _COLUMNS_SHOWN = 8, 12
 class CountMatrix(NamedTuple):
     """Rows by [true class, the class that they were taken for].
 
-    It is `exact` if the cells are plain counts, neither weighted nor estimated.
+    It is `exact` if the cells are plain counts, neither weighted nor estimated. `lines` names what
+    stands for the true class.
     """
 
     rows: np.ndarray
     exact: bool = False
+    lines: str = "True class"
 
     @property
     def shares(self) -> np.ndarray:
@@ -98,9 +100,11 @@ def judged_rows(result: FitResult) -> int | None:
 def prediction_table(result: FitResult) -> CountMatrix:
     """The held-out rows by [true class, prediction], going by the best labels there are."""
     counts, n_rows = result.summary.counts, judged_rows(result)
-    rows = np.array(result.performance.assessments[0].confusion) * (n_rows or sum(counts))
+    headline = result.performance.assessments[0]
+    rows = np.array(headline.confusion) * (n_rows or sum(counts))
     filled = rows[rows != 0]
-    return CountMatrix(rows, exact=bool(n_rows and (abs(filled - filled.round()) < 1e-6).all()))
+    table = CountMatrix(rows, exact=bool(n_rows and (abs(filled - filled.round()) < 1e-6).all()))
+    return table._replace(lines="Given label") if headline.labels == "given" else table
 
 
 def label_table(result: FitResult) -> CountMatrix:

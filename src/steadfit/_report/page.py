@@ -79,8 +79,8 @@ def _plots(
     from steadfit._report.plots import heat_map, recall_by_size
 
     return {
-        "predictions": heat_map(predictions.shares, columns="Predicted class"),
-        "labels": labels.mistakes() and heat_map(labels.shares, columns="Given label"),
+        "predictions": heat_map(predictions, columns="Predicted class"),
+        "labels": labels.mistakes() and heat_map(labels, columns="Given label"),
         "sizes": judged and recall_by_size(judged),
     }
 

@@ -15,7 +15,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from steadfit._report.numbers import ClassResult
+from steadfit._report.numbers import ClassResult, CountMatrix
 
 _RIGHT, _WRONG, _MUTED = "#1f66a8", "#b9480f", "#59636e"
 _MOST_CELLS_ACROSS = 125
@@ -29,8 +29,9 @@ _STYLE = {
 }
 
 
-def heat_map(shares: np.ndarray, *, columns: str) -> str:
-    """Draw shares by [true class, `columns`], with the mistakes on a scale of their own."""
+def heat_map(table: CountMatrix, *, columns: str) -> str:
+    """Draw shares by [`table.lines`, `columns`], with the mistakes on a scale of their own."""
+    shares = table.shares
     n_classes, wrong = len(shares), shares.copy()
     np.fill_diagonal(wrong, 0)
     hits, misses = np.diag(_pooled(shares.diagonal())), _pooled(wrong)
@@ -41,11 +42,11 @@ def heat_map(shares: np.ndarray, *, columns: str) -> str:
     with _axes(7, 6) as axes:
         edges = (0.5, n_classes + 0.5, n_classes + 0.5, 0.5)
         image = axes.imshow(colours, extent=edges, interpolation="none", cmap=reds, norm=scale)
-        axes.set(xlabel=columns, ylabel="True class")
+        axes.set(xlabel=columns, ylabel=table.lines)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
             axis.set_major_formatter("#{x:.0f}")
-        label = "Mistakes, as a share of the true class"
+        label = f"Mistakes, as a share of the {table.lines.lower()}"
         axes.figure.colorbar(image, shrink=0.5, label=label, format=PercentFormatter(1))
         return _data_url(axes)
 
