@@ -61,6 +61,7 @@ def _figures(fits: list[Record]) -> dict[str, str]:
         ),
         "rules that can be cleared by 5 points and are called met, clean labels": called_met(clean),
         "such rules that are called met, with checks": called_met(checked),
+        "such rules that are called met, both together": called_met(clean + checked),
         "calibration error of p_wrong, with checks": _mean([x["calibration"] for x in checked], 3),
     }
 
