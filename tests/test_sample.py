@@ -242,3 +242,9 @@ def test_checks_with_no_record_weigh_alike_unless_they_crowd_among_the_suspects(
         weights = sample_weights(Labels.of(given, 2, given.where(checked, -1)), torch.arange(ROWS))
         alike.append(weights is not None and len(weights[weights > 1].unique()) == 1)
     assert least <= np.mean(alike) <= most
+
+
+def test_checks_of_all_rows_but_the_least_suspect_stand_for_all():
+    given, suspicion = torch.arange(200) % 2, torch.arange(200)
+    weights = sample_weights(Labels.of(given, 2, given.where(suspicion > 1, -1)), suspicion)
+    assert weights[2:] == pytest.approx(200 / 198)

@@ -68,7 +68,7 @@ class Estimate(NamedTuple):
     def bound(self) -> Tensor:
         """What all these shares exceed, with 90% confidence; NaN if there is none.
 
-        Unexpected labels are a Poisson count, so this has the form of its limit (Gehrels, 1986).
+        Unexpected labels are a Poisson count, whose limit is close to k + z sqrt(k + 1) + 1.
         """
         lows = self._low(_BOUND_Z * torch.hypot(self.error, self.fall) + self.fall, _BOUND_UNSEEN)
         return lows.min().clamp(0, 1) if len(lows) else lows.new_tensor(torch.nan)

@@ -127,7 +127,7 @@ def may_be_refitted(fold: Fold) -> bool:
 
     With two classes that gains about 0.2 points, and would slow an otherwise short fit. Where the
     rows are more than the kernel takes, it gains nothing. But with many classes it can gain several
-    points either way, and costs little beside the trees.
+    points at any size, and costs little beside the trees.
     """
     has_time = fold.effort.exhaustive or (fold.n_classes > 2 and not fold.effort.hurried)
     pays = has_time and len(fold.train) <= ROWS_PER_CENTRE * fold.effort.centres

@@ -62,6 +62,7 @@ def _by_rank(labels: Labels, suspicion: Tensor) -> Tensor | None:
     # A stratum reaches up to its last checked row, so sparse checks below a block of fully
     # checked suspects do not pass their rows on to it.
     sparse = int((ranks != len(order) - len(ranks) + torch.arange(len(ranks))).sum())
+    sparse = sparse or len(ranks)  # With none below the block, it must stand for the rest.
     weights[order[ranks[sparse:]]], start = 1, 0
     n_open = len(order) - len(ranks) + sparse
     is_even = _is_even((ranks[:sparse] + 0.5) / n_open)
