@@ -5,6 +5,7 @@ import numpy as np
 from benchmarks.harness import Record, print_table
 
 FAR_OFF = 0.1
+DEAR = 5  # Points.
 Z = 1.645  # Of a 90% interval.
 
 
@@ -30,6 +31,8 @@ def _figures(fits: list[Record]) -> dict[str, str]:
     clean = [each for each in unchecked if each["wrong"] == 0]
     measured = [each for each in fits if each["interval"]]
     met = [rule for each in fits for rule in each["rules"] if rule["status"] == "met"]
+    rules = (rule for each in checked for rule in each["rules"])
+    costs = [100 * (rule["cost"] or 0) for rule in rules if rule["status"] == "met"]
 
     def called_met(among: list[Record]) -> str:
         rules = (rule for each in among for rule in each["rules"] if rule["clearable"])
@@ -62,6 +65,10 @@ def _figures(fits: list[Record]) -> dict[str, str]:
         "rules that can be cleared by 5 points and are called met, clean labels": called_met(clean),
         "such rules that are called met, with checks": called_met(checked),
         "such rules that are called met, both together": called_met(clean + checked),
+        f"rules met with checks whose margin cost over {DEAR} points": _share(
+            [cost > DEAR for cost in costs]
+        ),
+        "the dearest of those margins, in points": f"{max(costs):.0f}" if costs else "",
         "calibration error of p_wrong, with checks": _mean([x["calibration"] for x in checked], 3),
     }
 

@@ -159,7 +159,8 @@ def model_the_noise(folds: CrossFit, learners: Sequence[Learner], stated: Tensor
     stacked, plain = folds.stack(stated), next(iter(folds.logits.values())).float().softmax(1)
     stages["blend and noise model"] = stacked.held.cross_fitted.argmax(1)
     if (noise := stacked.held.noise).matters:
-        folds.folds = [replace(fold, say=_say(stacked.model)) for fold in folds.folds]
+        say = _say(stacked.model)
+        folds.folds = [replace(fold, say=say) for fold in folds.folds]
         folds.train(learners, noise)
         if len(folds.logits) > len(stacked.model.learners):
             stacked = folds.stack(noise.transition, noise.source)
