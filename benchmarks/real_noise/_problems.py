@@ -1,8 +1,5 @@
 """The data sets whose wrong labels were made by people, rules or language models."""
 
-import json
-import shutil
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +12,8 @@ from benchmarks.harness import Run
 from benchmarks.images import cifar10
 from benchmarks.problem import Problem
 from steadfit import InputError
-from steadfit._data.encoder_spec import DEFAULT_ENCODERS
 
 MOST_ROWS = {"train": 3000, "test": 2000}
-CIFAR_ROWS = (1500, 1000)
-CIFAR_SIDE = 84  # Six of the encoder's patches each way.
 CIFAR, SMOKE = "cifar10n-worst", "digits"
 SETS = (
     *("mammography-birads", "triage", "music-genre", "senator-tweets", "weather-sentiment"),
@@ -97,7 +91,7 @@ def _digits() -> Problem:
 
 
 def _cifar(run: Run) -> Problem:
-    rows = () if run.full else CIFAR_ROWS
+    rows = () if run.full else MOST_ROWS.values()
     images = cifar10(run, *rows)
     return Problem(
         _image_table(images.x_train, run.out / "cifar-train"),
@@ -105,7 +99,6 @@ def _cifar(run: Run) -> Problem:
         images.y_train.numpy(),
         _image_table(images.x_test, run.out / "cifar-test"),
         images.y_test.numpy(),
-        DEFAULT_ENCODERS["image"] if run.full else str(_small_encoder(run.out / "encoder")),
     )
 
 
@@ -116,19 +109,3 @@ def _image_table(pixels: Tensor, folder: Path) -> pd.DataFrame:
         if not path.exists():
             Image.fromarray(image).save(path)
     return pd.DataFrame({"image": map(str, paths)})
-
-
-def _small_encoder(folder: Path) -> Path:
-    """Copy the default image encoder, and have it enlarge to `CIFAR_SIDE` pixels, not 224."""
-    from huggingface_hub import hf_hub_download
-
-    settings_file = folder / "preprocessor_config.json"
-    if not settings_file.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        download = partial(hf_hub_download, DEFAULT_ENCODERS["image"])
-        for name in ("config.json", "model.safetensors"):
-            shutil.copyfile(download(name), folder / name)
-        settings = json.loads(Path(download(settings_file.name)).read_text())
-        settings |= {"size": {"shortest_edge": CIFAR_SIDE}, "do_center_crop": False}
-        settings_file.write_text(json.dumps(settings))
-    return folder
