@@ -64,7 +64,7 @@ class SteadfitClassifier(ClassifierMixin, BaseEstimator):
         mode: "blend" cross-fits several learners. "network" trains one, and uses unlabelled rows.
         threat: An opponent who may nudge the numeric columns, such as "linf:0.1" or a `Threat`,
             in the columns' own units. It implies `mode="network"`.
-        effort: "quick", "standard" or "thorough".
+        effort: "quick", "standard" or "thorough", which gives the blend a larger text encoder.
         encoder: The pretrained model for text or image columns: a name, a folder, or "none".
         device: Where networks train; "auto" takes a GPU if there is one.
         n_jobs: Threads; -1 is every core, and None leaves the choice to torch.

@@ -1,4 +1,5 @@
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,12 +8,15 @@ import torch
 from PIL import Image
 
 from steadfit import SteadfitClassifier, load
+from steadfit._data import encoder_choice
+from steadfit._data.encoder_spec import DEFAULT_ENCODERS
 from steadfit._data.features import fit_features
 from steadfit._learners.effort import EFFORTS
 from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.linear import fit_linear
 from steadfit._learners.scaling import Scaling
 
+TINY = str((Path(__file__).parents[1] / "fixtures/format-1/encoder").resolve())
 TOPICS = ["card", "refund", "rate", "transfer", "password", "fee", "balance", "address", "fraud"]
 FILLER = "please can you help me with my the today why is it still not what about this"
 
@@ -74,6 +78,33 @@ def test_a_sentence_encoder_knows_words_that_training_never_saw(tmp_path):
     fresh = write_texts(["cow", "goat", "banana", "mango"], length=4)
     assert model.predict(fresh).tolist() == ["animal", "animal", "fruit", "fruit"]
     assert_survives_saving(model, fresh, tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("options", "larger", "expected"),
+    [
+        ({}, TINY, TINY),
+        ({"encoder": "bfloat16"}, TINY, TINY),
+        ({"encoder": DEFAULT_ENCODERS["text"]}, TINY, DEFAULT_ENCODERS["text"]),
+        ({"effort": "quick"}, TINY, DEFAULT_ENCODERS["text"]),
+        ({"mode": "network"}, TINY, DEFAULT_ENCODERS["text"]),
+        ({}, "./no-such-encoder", DEFAULT_ENCODERS["text"]),
+    ],
+    ids=["thorough", "bfloat16", "named", "quick", "network mode", "unavailable"],
+)
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+def test_a_thorough_blend_takes_the_larger_encoder(
+    options, larger, expected, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(encoder_choice, "LARGER_TEXT_ENCODER", larger)
+    short = EFFORTS["quick"]._replace(folds=2, network_steps=4, exhaustive=True)
+    monkeypatch.setitem(EFFORTS, "thorough", short)
+    frame = write_texts(labels := np.resize(TOPICS[:2], 60), length=4)
+    model = SteadfitClassifier(**{"effort": "thorough"} | options).fit(frame, labels)
+    assert model._result.predictor.features.encoders["text"].name == expected
+    assert any("could not be loaded" in text for text in model.notes_) == (larger != TINY)
+    if not options:
+        assert_survives_saving(model, frame, tmp_path / "model")
 
 
 def test_a_column_of_image_paths_is_learnt(tmp_path, image_encoder):

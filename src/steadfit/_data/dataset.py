@@ -58,6 +58,7 @@ def make_dataset(
     checked: Any = None,
     votes: Any = None,
     encoder: str | None = None,
+    larger_encoder: bool = False,
     columns: list[str] | None = None,
 ) -> Dataset:
     """Check what the user gave. Whatever is wrong with it is raised here, before any training.
@@ -87,8 +88,10 @@ def make_dataset(
     source = frame if columns is None or len(columns) == frame.shape[1] else frame[columns]
     if is_sparse(frame):
         features: Features = SparseFeatures.fit(frame)
+    elif columns == []:
+        features = Features([])
     else:
-        features = Features([]) if columns == [] else fit_features(source, encoder=encoder)
+        features = fit_features(source, encoder=encoder, larger=larger_encoder)
     if groups is not None:
         groups = as_column(groups, n_rows, "groups").iloc[positions]
         _check_groups(groups, labels, classes)

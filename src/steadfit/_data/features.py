@@ -12,16 +12,8 @@ from steadfit._data.cells import columns_called, distinct, spread
 from steadfit._data.columns import Column, encode_category, encode_numbers, level, quick_numbers
 from steadfit._data.dialect import Dialect, attached_dialect, dialect_of
 from steadfit._data.encoded import Encoded, Problems
-from steadfit._data.encoder_spec import (
-    DEFAULT_ENCODERS,
-    EncoderSpec,
-    how_to_install,
-    is_installed,
-    requested_encoders,
-    require_extra,
-    split_bfloat16,
-    split_prompt,
-)
+from steadfit._data.encoder_choice import choose_encoders
+from steadfit._data.encoder_spec import EncoderSpec
 from steadfit._data.images import thumbnail
 from steadfit._data.inference import IDENTIFIER, infer_columns
 from steadfit._data.limits import check_columns
@@ -228,13 +220,16 @@ def _check_unique(frame: pd.DataFrame) -> None:
         raise InputError(f"More than one column is called {listing(repeated)}. Rename them.")
 
 
-def fit_features(frame: pd.DataFrame, *, encoder: str | None = None) -> Features:
+def fit_features(
+    frame: pd.DataFrame, *, encoder: str | None = None, larger: bool = False
+) -> Features:
     """Decide what each column holds.
 
     Args:
         frame: The training rows, without the target or anything else that is no feature.
         encoder: A pretrained encoder's name or folder, `text=NAME,image=NAME`, or "none" for
             n-grams alone. By default text uses one if the `text` extra is installed.
+        larger: Whether that default for text is a larger model, which is better and slower.
 
     Examples:
         >>> frame = pd.DataFrame({"size": ["1,5", "?", "3"], "colour": ["red", "blue", "red"]})
@@ -263,7 +258,7 @@ def fit_features(frame: pd.DataFrame, *, encoder: str | None = None) -> Features
             + " The data needs a column, besides the target, whose values differ between rows."
         )
     notes += _doubts(types, dialect)
-    encoders, encoder_notes = _choose_encoders(types, encoder)
+    encoders, encoder_notes = choose_encoders(types, encoder, larger=larger)
     features = Features(types, encoders, notes + encoder_notes)
     for name in features.image_columns:
         paths = list(filter(None, features.cells(frame, name)))
@@ -298,36 +293,3 @@ def _doubts(types: list[Column], dialect: Dialect) -> list[str]:
                 "decimal comma, convert the column to numbers."
             )
     return notes
-
-
-def _choose_encoders(
-    types: list[Column], encoder: str | None
-) -> tuple[dict[str, EncoderSpec], list[str]]:
-    present = {kind: [c.name for c in types if c.kind == kind] for kind in DEFAULT_ENCODERS}
-    encoder, prompt = split_prompt(encoder)
-    encoder, bfloat16 = split_bfloat16(encoder)
-    requested = requested_encoders(encoder, [kind for kind in present if present[kind]])
-    encoders, notes = {}, []
-    for kind, names in present.items():
-        name = requested.get(kind)
-        if not names:
-            if name not in (None, "none"):
-                notes.append(f"The encoder {name!r} was not used: no column holds {kind} data.")
-        elif kind == "text" and (name == "none" or (name is None and not is_installed(kind))):
-            offer = "" if name else f" A sentence encoder comes with {how_to_install(kind)}."
-            notes.append(f"Read {listing(names)} as free text, through n-grams.{offer}")
-        elif name == "none":
-            raise InputError(f"Images need an encoder. To do without them, --ignore {names[0]!r}.")
-        else:
-            require_extra(kind)
-            from steadfit._data.encoders import pin_encoder
-
-            spec = pin_encoder(kind, name or DEFAULT_ENCODERS[kind], prompt)
-            encoders[kind] = replace(spec, bfloat16=bfloat16 and kind == "text")
-            how = "free text, through n-grams and" if kind == "text" else "images, through"
-            notes.append(f"Read {listing(names)} as {how} the encoder {encoders[kind].name}.")
-            if encoders[kind].prompt:
-                notes.append(f"The encoder gets {encoders[kind].prompt!r} before each text.")
-    if bfloat16 and "text" not in encoders:
-        notes.append("bfloat16 was not used: it is for a text encoder, and there is none.")
-    return encoders, notes

@@ -21,7 +21,8 @@ class Effort(NamedTuple):
         attack_steps: Steps of PGD in adversarial training.
         held_rows: With fewer held-out rows than this, more parts take their turn at being held out.
         hurried: Whether the second round leaves out what would slow a short fit.
-        exhaustive: Whether to train even the learners that add little for their time.
+        exhaustive: Whether to take the larger text encoder, and even the learners that add little
+            for their time.
     """
 
     folds: int

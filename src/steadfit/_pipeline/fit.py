@@ -69,6 +69,7 @@ def fit(
             checked=checked,
             votes=votes,
             encoder=config.encoder,
+            larger_encoder=effort.exhaustive and in_blend_mode,  # It is too slow to fine-tune.
             columns=featured,
         )
         goal = _goal(config.objective, config.require, dataset.classes, dataset.labels.sizes)

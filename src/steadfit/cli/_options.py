@@ -92,7 +92,7 @@ class Training:
         threat: Resist an opponent who nudges the numbers, such as linf:0.1 in the columns' own
             units. It implies --mode network.
         encoder: The pretrained model for text or images: a name, a folder, or none.
-        effort: How much time to spend.
+        effort: How much time to spend. thorough gives the blend a larger text encoder.
         seed: The same seed gives the same model.
     """
 
