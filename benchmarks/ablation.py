@@ -1,7 +1,7 @@
 """What each part of the blend adds, on flipped tables and texts, and on `real-noise`.
 
 Every learner is trained once. Each variant then fits its own blend and rule to some of them.
---only takes "tables", "texts", "n-grams", "real-noise", or the names of data sets.
+--only takes "tables", "small", "texts", "n-grams", "real-noise", or the names of data sets.
 """
 
 import sys
@@ -39,6 +39,7 @@ from steadfit.training.internal import standalone
 
 LABELLINGS, TEXTS = ("uniform", "pair"), ("trec", "banking77")
 ENCODERS = {"texts": None, "n-grams": "none"}
+MOST_ROWS = {"tables": None, "small": 400}
 
 
 def _through_train(fold: Fold, **options: Any) -> Networks:
@@ -75,7 +76,7 @@ _RIVALS = {
     "BiSAM": partial(_through_train, sharpness=Sharpness(rho=0.1, ascent="log")),
     "co-teaching": _co_taught,
 }
-_NETWORKS = "corrected-networks"
+_NETWORKS, _PLAIN_NETWORKS = "corrected-networks", "plain networks"
 _SECOND_ROUND = tuple(each.name for each in DEFAULT_LEARNERS if each.corrected)
 _FIGURES = {
     "balanced": "balanced accuracy",
@@ -103,6 +104,7 @@ VARIANTS = {
     "with SAM in the networks": Variant((_NETWORKS,), "SAM"),
     "with BiSAM in the networks": Variant((_NETWORKS,), "BiSAM"),
     "with co-taught networks as well": Variant(added="co-teaching"),
+    "with plain networks as well": Variant(added=_PLAIN_NETWORKS),
 }
 
 
@@ -118,8 +120,10 @@ def main(run: Run) -> list[Record]:
 
 
 def _problems(run: Run, seed: int) -> Iterator[tuple[Record, Callable[[], Problem]]]:
-    def flipped(name: str, labelling: str) -> Problem:
-        return make_problem(load_table(run, name), labelling, seed)
+    def flipped(name: str, labelling: str, most: int | None) -> Problem:
+        problem = make_problem(load_table(run, name), labelling, seed)
+        train, given, true = problem.train.iloc[:most], problem.given[:most], problem.true[:most]
+        return problem._replace(train=train, given=given, true=true)
 
     def flipped_text(name: str, labelling: str, encoder: str | None) -> Problem:
         path = run.data_file(f"text/{name}.csv.gz", "the source in docs/benchmarks.md")
@@ -128,11 +132,11 @@ def _problems(run: Run, seed: int) -> Iterator[tuple[Record, Callable[[], Proble
         return problem._replace(train=train, test=test, encoder=encoder)
 
     every = replace(run, only=())
-    for name in table_names(every):
-        for labelling in LABELLINGS[: 1 if run.smoke else None]:
-            if run.wants("tables") or run.wants(name):
-                key = {"benchmark": "tables", "data": name, "labelling": labelling}
-                yield key, partial(flipped, name, labelling)
+    few = slice(1 if run.smoke else None)
+    for group, name, labelling in product([*MOST_ROWS][few], table_names(every), LABELLINGS[few]):
+        if run.wants(group) or run.wants(name):
+            key = {"benchmark": group, "data": name, "labelling": labelling}
+            yield key, partial(flipped, name, labelling, MOST_ROWS[group])
     for group, name, labelling in () if run.smoke else product(ENCODERS, TEXTS, LABELLINGS):
         if run.wants(group) or run.wants(name):
             key = {"benchmark": group, "data": name, "labelling": labelling}
@@ -149,8 +153,9 @@ def _compare(load: Callable[[], Problem], seed: int) -> Record:
     folds = CrossFit(dataset, EFFORTS["standard"], seed)
     folds.train(DEFAULT_LEARNERS)
     noise = folds.stack(None).held.noise
+    (networks,) = (each for each in DEFAULT_LEARNERS if each.name == _NETWORKS)
+    folds.train([replace(networks, name=_PLAIN_NETWORKS, corrected=False)])
     if noise.matters:
-        (networks,) = (each for each in DEFAULT_LEARNERS if each.name == _NETWORKS)
         rivals = [replace(networks, name=name, fit=fit) for name, fit in _RIVALS.items()]
         folds.train([*DEFAULT_LEARNERS, *rivals], noise)
     encoded = dataset.features.transform(problem.test)
@@ -166,7 +171,7 @@ def _compare(load: Callable[[], Problem], seed: int) -> Record:
     ]
 
     def measure(variant: Variant) -> Record:
-        left_out = {*variant.without, *_RIVALS} - {variant.added}
+        left_out = {*variant.without, *_RIVALS, _PLAIN_NETWORKS} - {variant.added}
         names = [name for name in folds.logits if name not in left_out]
         transition = noise.transition if variant.noise_model else no_noise
         model, held, inference = folds.stack(transition, noise.source, names)

@@ -59,6 +59,15 @@ def test_each_effort_is_compared_with_the_standard_one(tmp_path, capsys, monkeyp
     assert f"{clean['thorough'] - clean['standard']:+.2f}" in thorough.split("|")[3]
 
 
+def test_the_efforts_get_each_text_with_its_true_labels_and_its_real_ones(tmp_path, monkeypatch):
+    problem = efforts.real.load(Run(tmp_path, tmp_path), efforts.real.SMOKE)
+    monkeypatch.setattr(efforts, "table_names", lambda _: ["wine"])
+    monkeypatch.setattr(efforts.real, "load", lambda *_: problem)
+    found = efforts._problems(Run(tmp_path, tmp_path, only=("trec-rules",)))
+    wrong = {key["labelling"]: np.mean(load().given != problem.true) for key, load in found}
+    assert wrong == {"clean": 0, "real": 0.25}
+
+
 def test_fits_are_timed_beside_cleanlab(tmp_path, capsys):
     records = fit.main(Run(tmp_path / "absent", tmp_path, smoke=True, seeds=1))
     assert [each["method"] for each in records] == ["cleanlab", "standard", "quick"]
