@@ -43,6 +43,7 @@ class OutOfFold:
         baseline: The plain baseline's probabilities of the given label.
         table: Under a threat, the network's inputs, to attack a new decision rule.
         periods: In order of time, each row's. `cross_fitted` is then by the earlier periods.
+        trusted_effect: The design effect among the trusted rows alone.
     """
 
     labels: Labels
@@ -57,6 +58,7 @@ class OutOfFold:
     baseline: Tensor | None = None
     table: Tensor | None = None
     periods: Tensor | None = None
+    trusted_effect: float = 1.0
 
     @property
     def counted(self) -> Labels:
@@ -144,7 +146,8 @@ class OutOfFold:
         if kind == "checked" and self.sample is not None:
             return tally_checked(labels, predictions, self.sample.stands_for)
         if kind == "trusted":
-            return tally_checked(labels, predictions, labels.is_trusted.double())
+            tally = tally_checked(labels, predictions, labels.is_trusted.double())
+            return tally._replace(counts=tally.counts / self.trusted_effect)
         weights = labels.weights * ~labels.is_trusted / self.design_effect
         transition = self.noise.transition if kind == "corrected" else None
         return tally_given(replace(labels, weights=weights), predictions, transition)
@@ -201,3 +204,10 @@ def independent(
     ratio = torch.tensor(groups).bincount(residuals).square().sum() / residuals.square().sum()
     effect = float(ratio.nan_to_num(1.0).clamp(min=1))
     return replace(labels, weights=labels.weights / effect), effect
+
+
+def trusted_effect(logits: Tensor | list[Tensor], labels: Labels, groups: np.ndarray) -> float:
+    """The design effect among the trusted rows, which may be grouped unlike the others."""
+    if not (rows := labels.is_trusted).any():
+        return 1.0
+    return independent([each[rows] for each in logits], labels.take(rows), groups[rows.numpy()])[1]

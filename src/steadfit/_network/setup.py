@@ -18,7 +18,7 @@ from steadfit._devices import current_device
 from steadfit._errors import InputError
 from steadfit._learners.descent import adamw
 from steadfit._learners.effort import Effort
-from steadfit._learners.out_of_fold import OutOfFold, independent
+from steadfit._learners.out_of_fold import OutOfFold, independent, trusted_effect
 from steadfit._network.row_network import RowNetwork
 from steadfit._network.standardiser import Standardised, Standardiser
 from steadfit._notes import note
@@ -37,6 +37,7 @@ from steadfit.training.internal import mask_features
 
 _RAMPS, _MOST_RAMPED = 8, 64  # For a column, and the columns: ramps add at most 512 inputs.
 _LEAST_EPOCHS, _MOST_EPOCHS = 3, 50  # So many rows are all seen, and few are not memorised.
+# From an eighth to 16 times, as one optimiser leaves the scores far smaller than another.
 _TEMPERATURES = torch.logspace(-3, 4, 29, base=2, dtype=torch.float32, device="cpu").tolist()
 
 
@@ -238,7 +239,8 @@ class Setup:
     def calibrate(self, logits: Tensor, rows: Tensor, n_folds: int) -> tuple[Combiner, OutOfFold]:
         """Scale and shift the logits of some rows, with T and the prior frozen."""
         labels, folds = self.labels.take(rows), self.folds(rows, n_folds)
-        thinned, effect = independent(logits[None], labels, self.dataset.groups[rows.numpy()])
+        groups = self.dataset.groups[rows.numpy()]
+        thinned, effect = independent(logits[None], labels, groups)
         model = NoiseModel(logits[None], thinned)
         taught = self.posterior is not None
         combiner = model.calibrate(identity(labels.n_classes) if taught else self.noise.transition)
@@ -251,9 +253,9 @@ class Setup:
         probabilities, cross_fitted = ((each.log() + lift).softmax(1).float() for each in both)
         posterior = inference.posterior if self.posterior is None else self.posterior[rows]
         found = folds, self.noise, probabilities, cross_fitted, posterior.float(), effect
-        held = OutOfFold(
-            self.dataset.labels.take(rows), *found, self.sample and self.sample.take(rows)
-        )
+        own, sample = self.dataset.labels.take(rows), self.sample and self.sample.take(rows)
+        of_trusted = trusted_effect(logits[None], own, groups)
+        held = OutOfFold(own, *found, sample, trusted_effect=of_trusted)
         return combiner._replace(bias=combiner.bias + lift), held
 
     @cached_property

@@ -167,6 +167,7 @@ def write_rows(rows: RowResults) -> dict[str, Tensor]:
         "baseline": held.baseline,
         "periods": held.periods,
         "guesses": held.sample and held.sample.guesses,
+        "trusted_effect": torch.tensor(held.trusted_effect, dtype=torch.float64),
     }
     added = DRAWS.write(rows.labels) | nested("held_out", own) | {"fingerprints": rows.fingerprints}
     if (votes := rows.labels.votes) is not None:
@@ -192,6 +193,7 @@ def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
         sample=rows.held.sample and replace(rows.held.sample, guesses=stored["guesses"]),
         baseline=stored.get("baseline"),
         periods=stored.get("periods"),
+        trusted_effect=float(stored.get("trusted_effect", 1)),
     )
     labels = replace(rows.labels, **DRAWS.read(tensors))
     if voted := part("votes", tensors):
