@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, precision_recall_curve
 
 from steadfit import InputError, SteadfitClassifier, load
@@ -55,6 +56,15 @@ def test_columns_that_matter_only_together_are_found(options, monkeypatch):
     model = SteadfitClassifier(effort="quick", **options).fit(X, X["b"] * X["d"] > 0)
     for found in (model.feature_importances_, model.explain(X[:40]).abs().mean().to_numpy()):
         assert found[[1, 3]].min() > 2 * found[[0, 2]].max()
+
+
+def test_a_late_column_is_found_where_there_are_too_many_for_importances(monkeypatch):
+    monkeypatch.setattr("steadfit._crowded._BLOCK_CELLS", 100_000)
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 301))).add_prefix("c")
+    model = SteadfitClassifier(effort="quick", learners=[LogisticRegression()])
+    model.fit(X, X["c300"] > 0)
+    assert not hasattr(model, "feature_importances_")
+    assert set(model.explain(X[X["c300"].abs() > 1][:10]).idxmax(axis=1)) == {"c300"}
 
 
 def test_each_row_is_explained_by_its_own_cause_whatever_its_batch(caused, tmp_path):

@@ -15,6 +15,7 @@ from steadfit._data.features import select_columns
 from steadfit._data.sparse import SparseFeatures
 from steadfit._errors import InputError
 from steadfit._notes import collecting_notes
+from steadfit._pipeline.importance import columns_to_explain
 from steadfit._pipeline.predictor import Predictor
 from steadfit._pipeline.splice import encode, splice
 
@@ -58,14 +59,15 @@ def column_effects(predictor: Predictor, frame: pd.DataFrame, predictions: Tenso
     """Shapley values of the predicted class's probability, by row and `predictor.columns`.
 
     Starting from a class's typical row, the columns get the row's own cells one by one, and each is
-    credited with the change. The orders are the same for every row. The folds take turns, so the
-    effects add up to the row's probability, less its mean over the typical rows.
+    credited with the change. The orders are the same for every row. The folds and the typical rows
+    take turns, so the effects add up to about the row's probability, less its mean over those rows.
     """
-    model, tried = predictor.model, predictor.leading_columns(_MOST_COLUMNS)
+    model, effects = predictor.model, np.zeros((len(frame), len(predictor.columns)))
     rng, n_orders = np.random.default_rng(0), model.n_folds * math.ceil(_ORDERS / model.n_folds)
-    effects, width = np.zeros((len(frame), len(predictor.columns))), 2 * (len(tried) + 1)
     with collecting_notes():  # The prediction has told what there was to tell of these cells.
         typical, rows = encode(predictor, require_reasons(predictor)), encode(predictor, frame)
+        tried = columns_to_explain(predictor, typical, _MOST_COLUMNS)
+        width = 2 * (len(tried) + 1)
         for turn in range(n_orders):
             ranks = rng.permutation(len(tried))
             ranks = np.stack([ranks, len(tried) - 1 - ranks])

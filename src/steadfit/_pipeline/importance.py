@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from steadfit._crowded import row_blocks
 from steadfit._data.dialect import attached_dialect
 from steadfit._data.features import select_columns
 from steadfit._data.sparse import is_sparse
@@ -19,7 +20,7 @@ from steadfit._pipeline.splice import Rows, encode, splice
 from steadfit._pipeline.telling import column_gains
 
 _MOST_PREDICTIONS, _MOST_CELLS = 4000, 1_000_000  # The cells are predictions times classes.
-_LEAST_ROWS, _MOST_ROWS = 8, 160
+_LEAST_ROWS, _MOST_ROWS = 8, 160  # With fewer, one odd row would decide the order.
 _MOST_COLUMNS = 300  # Beyond it, swapping each in turn would take longer than the fit.
 _TYPICAL_CLASSES = 10
 _SUSPECT_COLUMNS = 24  # Each costs a further prediction for every suspect.
@@ -81,6 +82,20 @@ def suspect_columns(
         order = found[torch.arange(len(given)), 1:, given].argsort(descending=True, stable=True)
         return names[tried[order.numpy()]].tolist()
     return [list(names[tried])] * len(suspects)
+
+
+def columns_to_explain(predictor: Predictor, typical: Rows, most: int) -> np.ndarray:
+    """The most important ones or, where that is not known, those that part the typical rows."""
+    assert predictor.importances is not None
+    if not predictor.importances.isnan().any():
+        return predictor.leading_columns(most)
+    columns, others = np.arange(len(predictor.columns)), np.roll(np.arange(len(typical.frame)), 1)
+    folds, moves = torch.zeros(len(others), dtype=torch.long), []
+    for block in row_blocks(len(columns), len(others) * len(columns)):
+        found = _swapped(predictor, typical, typical, others, folds, columns[block])
+        found = found.clamp(min=1e-300).log()  # A typical row's probabilities are near 0 or 1.
+        moves.append((found[:, 1:] - found[:, :1]).abs().sum((0, 2)))
+    return torch.cat(moves).argsort(descending=True, stable=True)[:most].numpy()
 
 
 def _swapped(
