@@ -17,6 +17,7 @@ from steadfit._learners.linear import fit_linear
 from steadfit._learners.scaling import Scaling
 
 TINY = str((Path(__file__).parents[1] / "fixtures/format-1/encoder").resolve())
+BRIEFLY_THOROUGH = EFFORTS["quick"]._replace(folds=2, network_steps=4, exhaustive=True)
 TOPICS = ["card", "refund", "rate", "transfer", "password", "fee", "balance", "address", "fraud"]
 FILLER = "please can you help me with my the today why is it still not what about this"
 
@@ -97,14 +98,24 @@ def test_a_thorough_blend_takes_the_larger_encoder(
     options, larger, expected, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(encoder_choice, "LARGER_TEXT_ENCODER", larger)
-    short = EFFORTS["quick"]._replace(folds=2, network_steps=4, exhaustive=True)
-    monkeypatch.setitem(EFFORTS, "thorough", short)
+    monkeypatch.setitem(EFFORTS, "thorough", BRIEFLY_THOROUGH)
     frame = write_texts(labels := np.resize(TOPICS[:2], 60), length=4)
     model = SteadfitClassifier(**{"effort": "thorough"} | options).fit(frame, labels)
     assert model._result.predictor.features.encoders["text"].name == expected
     assert any("could not be loaded" in text for text in model.notes_) == (larger != TINY)
     if not options:
         assert_survives_saving(model, frame, tmp_path / "model")
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.SteadfitWarning")
+def test_a_compact_model_that_needs_features_of_its_own_keeps_the_larger_encoder(monkeypatch):
+    monkeypatch.setattr(encoder_choice, "LARGER_TEXT_ENCODER", TINY)
+    monkeypatch.setitem(EFFORTS, "thorough", BRIEFLY_THOROUGH)
+    frame = write_texts(labels := np.resize(TOPICS[:2], 60), length=4)
+    frame[["p_card", "p_refund"]] = np.random.default_rng(0).dirichlet([1, 1], 60)
+    model = SteadfitClassifier(effort="thorough", learners=["default", "probabilities:p_"])
+    small = model.fit(frame, labels).compact(frame)
+    assert small._result.predictor.features.encoders["text"].name == TINY
 
 
 def test_a_column_of_image_paths_is_learnt(tmp_path, image_encoder):

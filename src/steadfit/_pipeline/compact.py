@@ -115,18 +115,14 @@ def _distil(
     teacher: Predictor, frame: pd.DataFrame, held: OutOfFold, config: Config
 ) -> tuple[Predictor, Tensor]:
     """Give the student with the teacher's rule, and each row's probabilities by its fold's."""
-    rows, features, steps = (
-        encode(teacher, frame),
-        teacher.features,
-        EFFORTS[config.effort].network_steps,
-    )
-    seed = config.seed
+    rows, features, effort = encode(teacher, frame), teacher.features, EFFORTS[config.effort]
+    steps, seed = effort.network_steps, config.seed
     if set(teacher.columns) - set(features.columns):
         sparsely = is_sparse(frame)
         features = (
             SparseFeatures.fit(frame)
             if sparsely
-            else fit_features(rows.frame, encoder=config.encoder)
+            else fit_features(rows.frame, encoder=config.encoder, larger=effort.exhaustive)
         )
 
     def for_the_student(some: Rows) -> Encoded:
