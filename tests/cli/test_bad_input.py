@@ -69,6 +69,7 @@ def desk(shop, tmp_path, monkeypatch):
         ("predict absent test.csv --device cuda:99", "no device 'cuda:99'"),
         ("evaluate absent test.csv --device gpu", "Unknown device 'gpu'"),
         ("audit train.csv --target label --out model/model.json", "a file of the model"),
+        ("predict model test.csv --out model/consensus.csv", "a file of the model"),
         ("predict absent test.csv --out model/held_out.safetensors", "a file of the model"),
         ("fitt train.csv", "fit"),
     ],
@@ -197,6 +198,21 @@ def test_a_workbook_that_cannot_be_read_is_not_overwritten(cli, desk, name, spoi
     result = cli("predict", "model", "test.csv", "--out", name)
     assert (result.code, snapshot(desk)) == (2, before)
     assert "may hold checks" in result.err
+
+
+def test_a_damaged_list_is_kept_and_not_said_to_be_filled_in(cli, desk):
+    Path("list.csv").write_text("id,checked\n1,\n2,\n3,,far,too,many\n")
+    before = snapshot(desk)
+    result = cli("predict", "model", "test.csv", "--out", "list.csv")
+    assert (result.code, snapshot(desk)) == (2, before)
+    assert "may hold checks" in result.err
+
+
+def test_a_report_that_speaks_of_checked_rows_is_no_list(cli, desk):
+    shutil.copy("model/report.html", "old.html")
+    assert "checked" in (before := Path("old.html").read_text())
+    assert cli("evaluate", "model", "test.csv", "--report", "old.html").code == 0
+    assert Path("old.html").read_text() != before
 
 
 def test_a_list_with_no_check_and_earlier_predictions_are_overwritten(cli, desk):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from steadfit._errors import InputError
-from steadfit._storage.contents import REPORT_FILE, SUSPECTS_FILE
+from steadfit._storage.contents import CONSENSUS_FILE, REPORT_FILE, SUSPECTS_FILE
 from steadfit.cli._cluster import using_cluster
 from steadfit.cli._options import Cluster, Data, Device, Reading
 from steadfit.cli._terminal import check_output, tell
@@ -13,7 +13,7 @@ from steadfit.cli._terminal import check_output, tell
 if TYPE_CHECKING:
     from steadfit.cli._answers import Request, Totals
 
-_FOR_PEOPLE = REPORT_FILE, SUSPECTS_FILE
+_FOR_PEOPLE = REPORT_FILE, SUSPECTS_FILE, CONSENSUS_FILE
 
 
 def predict(

@@ -109,7 +109,8 @@ def _holds_checks(path: Path) -> bool | None:
     with path.open("rb") as file:
         head = file.read(2**20)
     named = b"checked" in head.replace(b"\0", b"").lower()
-    if not named and b"\0" not in head:  # Plain text, which would show the name.
+    is_plain = b"\0" not in head  # Then it would show the name.
+    if (is_plain and not named) or head.lstrip().startswith(b"<!DOCTYPE html>"):  # A report.
         return False
 
     from steadfit._data.bytes import may_be_workbook
@@ -123,6 +124,5 @@ def _holds_checks(path: Path) -> bool | None:
             for name, cells in frame.items()
         )
     except InputError:  # A list that is too damaged to read may still be worth mending.
-        if may_be_workbook(path):  # It is packed or locked, so no name need show.
-            return None
-        return named and len(head.strip().splitlines()) > 1
+        is_packed = may_be_workbook(path)  # Or locked, so no name need show.
+        return None if is_packed or (named and len(head.strip().splitlines()) > 1) else False
