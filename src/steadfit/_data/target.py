@@ -16,7 +16,7 @@ from steadfit._errors import listing
 
 _ROWS = 2000  # A sample, so that looking for leaks costs the same on any table.
 _LEAST_ROWS = 30  # With fewer, a column can match the labels by chance.
-_MOST_COLUMNS = 1000
+_MOST_COLUMNS = 1000  # Looked at for votes, so that a wide table is not held up.
 _ANNOTATOR = re.compile(r"(?i)annot|rater|worker|labell?er|coder|judge|(?<![a-z])(vote|label)")
 _COMMON = r"-?[\d.]+|[ynft]|yes|no|true|false|low|medium|high|good|bad"
 

@@ -14,6 +14,7 @@ from torch.optim.adamw import adamw as adamw_step
 from steadfit._arrays import even_batches
 from steadfit._generators import shuffling_generator
 
+# Adam's usual 0.999 averages over more steps than these networks take. The decay is a common one.
 _BETAS, _DECAY = (0.9, 0.95), 0.05
 
 

@@ -29,7 +29,7 @@ from steadfit.objectives.internal import Goal
 from steadfit.sharpness import Sharpness
 from steadfit.training.internal import standalone
 
-_FOLDS = 5
+_FOLDS = 5  # Of the held-out rows, as in a standard blend.
 # With less doubt, too few rows would be left out to pay for a second run.
 _CO_TEACHING, _LEAST_DOUBT = "fine-tuning with co-teaching and SAM", 0.02
 

@@ -42,7 +42,8 @@ _coordinate = partial(SteepestDescent, weight_norm=1)
 _gradient = partial(SteepestDescent, weight_norm=2, momentum=0.9)
 _sign = partial(SteepestDescent, weight_norm=math.inf, momentum=0.9)
 
-# Simplest first, since the first of equals wins.
+# Simplest first, since the first of equals wins. Each rate is only the middle of those that
+# `Effort.rates` tries: it is smaller where a step moves every weight by its full size.
 _DUAL_TO_LINF = {
     "linear model by coordinate descent": Geometry("linear", _coordinate, 0.3),
     "linear model as a diagonal network": Geometry("diagonal", _gradient, 0.2),

@@ -5,7 +5,7 @@ import torch
 
 from steadfit._pipeline.result import FitResult
 
-_MIX_UPS, _LEAST_ROWS = 3, 3
+_MIX_UPS, _LEAST_ROWS = 3, 3  # A mix-up on one or two rows is no habit.
 
 
 def consensus(result: FitResult) -> pd.DataFrame:

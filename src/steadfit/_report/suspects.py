@@ -13,7 +13,7 @@ REASONS = np.array(["checked", "suspect", "random", "checked"], dtype=object)  #
 _OWN_COLUMNS = ["row", "id", "suggested", "p wrong", "fingerprint", *LIST_COLUMNS]
 _LEAST_LISTED = 50
 _LEAST_SHARE = 0.05
-_ASSUMED_FLIPS = 0.3
+_ASSUMED_FLIPS = 0.3  # Before any check: about the mean share in `real-noise`.
 TURNS = 3  # One chosen row in so many is a top suspect.
 
 

@@ -27,7 +27,7 @@ from steadfit._report.inert import inert_csv
 from steadfit.cli._terminal import is_shown, output
 
 _REASONS, _WORDS = 3, 3
-_LEAST_EFFECT = 0.005
+_LEAST_EFFECT = 0.005  # Less rounds to 0.00.
 
 
 class Request(NamedTuple):

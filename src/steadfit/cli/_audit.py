@@ -33,7 +33,7 @@ def audit(
         out: The CSV file to write, in place of stdout.
         rows: List this many: a random half to measure, and suspects and close calls to teach.
         top: Or list this many suspects, worst first. By default all that are likelier wrong than
-            right, and at least 5% of the rows.
+            right, and at least 50 or 5% of the rows, whichever is more.
         sample: Add this many rows drawn at random. Once checked, they measure the share of wrong
             labels, and the model.
     """

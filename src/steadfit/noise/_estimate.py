@@ -31,7 +31,7 @@ class NoiseEstimate:
         probabilities: p(true | x), shape `(rows, classes)`.
         posterior: q = p(true | x, given label), of the same shape.
         p_wrong: How likely each label is wrong, to rank suspects by. It is 1 - q[given], and where
-            T is near the identity, 1 - p(given | x).
+            T is near the identity, how unexpected the label is for a class of its size.
         suggested: The likeliest class of each row.
     """
 

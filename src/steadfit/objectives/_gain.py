@@ -15,7 +15,7 @@ from steadfit.objectives._multipliers import instant_multipliers, lagrangian_gra
 from steadfit.objectives._specs import Objective, Require
 
 Policy = Literal["selmix", "greedy", "uniform"]
-LEAST_MIX = 0.6  # The labelled row's share of a mix is uniform between this and 1.
+LEAST_MIX = 0.6  # The labelled row's share of a mix is uniform between this and 1, as published.
 _MEAN_MIX = (LEAST_MIX + 1) / 2
 _DEAD_RECALL = 0.05  # A class's gain shrinks with its recall, so at 0 it would be given up.
 _INVERSE_TEMPERATURE = 10  # The default of the SelMix paper.

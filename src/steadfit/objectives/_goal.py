@@ -37,7 +37,7 @@ DESCRIPTIONS = {
     "cost": "minus the mean cost of a prediction",
 }
 WORST_CASE = ("min_recall", "head_tail_recall", "g_mean", "h_mean")
-_NUDGE = 1e-5
+_NUDGE = 1e-5  # A share of the rows: small beside a cell, and large beside float64's rounding.
 SPECS = {"cost": Cost, "head_tail_recall": HeadTailRecall, "quadratic_kappa": QuadraticKappa}
 
 

@@ -1,4 +1,4 @@
-"""Describing a run closely enough that it is never resumed from another run's checkpoint."""
+"""Describing a run so that another run's checkpoint is noticed. Inputs are only sampled."""
 
 import math
 from dataclasses import fields, is_dataclass, replace
@@ -13,7 +13,7 @@ from steadfit.training._peers import Peers
 from steadfit.training._settings import Settings
 from steadfit.training._world import World
 
-_SAMPLED_ROWS = 64
+_SAMPLED_ROWS = 64  # A Dataset may be slow to read. Stored checkpoints rely on the number.
 _FREE_TO_CHANGE = ("epochs", "patience", "checkpoint", "callback")
 
 

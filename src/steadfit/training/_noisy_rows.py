@@ -27,7 +27,7 @@ from steadfit.objectives.internal import Goal, Verdict, rule_figures, soft_targe
 from steadfit.training._data import Rows, labels_of
 
 _SET_ASIDE = 0.25  # Rows that steer a run would flatter it, so these only judge.
-_FOLDS = 5
+_FOLDS = 5  # For the relabeller, as in a standard blend.
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,8 +26,9 @@ class Trained:
             rules, their validation "margins", which are negative where missed.
         best_epochs: For each peer, the epoch whose weights it ends with, counted from 0. Peers
             that teach each other share one. Without validation it is the last.
-        rules: For each rule: `rule`, `met`, `value`, `margin` and the 90% `interval` of the value.
-            They judge the peers' mean probabilities on rows that had no part in the run.
+        rules: For each rule: `rule`, `status`, `met`, `value`, `margin` and the value's 90%
+            `interval`. They judge the peers' mean probabilities on rows that had no part in the
+            run.
         suspicion: For each training row, how badly its label was fitted, from 0 to 1: one minus
             `exp(-loss)`, averaged over peers and epochs. Under cross-entropy that is one minus the
             probability of the given label. It ranks rows; it is no probability of a wrong label.

@@ -96,7 +96,7 @@ def train(
         score: In place of objective and require: "loss" for the lowest validation loss, or a
             function of one peer's logits and the targets, both on the CPU; higher is better.
         noise: The share of wrong labels, a matrix T[true, given], or "auto" to estimate the matrix
-            from three short extra runs. It gives `teaching` its forget rate, from a matrix one per
+            from a few short extra runs. It gives `teaching` its forget rate, from a matrix one per
             class where the classes differ in size or noise.
         teaching: Which rows each peer learns from. By default all.
         sharpness: The variant of SAM, if any. Each peer has its own perturbation.
