@@ -143,7 +143,8 @@ def draw(source: images.Images, recipe: Config, setting: Setting, seed: int) -> 
             sizes[2] //= 10
         if setting.skewed_validation:  # The largest class has too few images for more.
             sizes[1:] = (sizes[1], sizes[0]) if setting.semi else (0, sizes[1])
-        by_class.append(order[source.y_train[order] == label][: sum(sizes)].split(sizes))
+        own = order[source.y_train[order] == label][: sum(sizes)]
+        by_class.append(own.split([*sizes[:2], len(own) - sum(sizes[:2])]))  # Or what is left.
     data, extra, validation = map(torch.cat, zip(*by_class, strict=True))
     labels, transition = source.y_train, None
     if noise := setting.noise:

@@ -29,6 +29,13 @@ def test_selmix_lifts_the_worst_class_over_its_start(tmp_path, capsys):
     assert capsys.readouterr().out.count("| method |") == 2
 
 
+@pytest.mark.parametrize("setting", paper.SETTINGS)
+def test_the_bundled_images_suffice_for_every_setting(setting):
+    problem = paper.draw(digits(), paper.SMOKE, paper.SETTINGS[setting], 0)
+    assert len(problem.data[1]) == sum(_selmix_data.long_tail(30, 10))
+    assert len(problem.true_validation.unique()) == 10
+
+
 def test_the_rivals_learn_and_the_balanced_heads_lift_the_worst_class():
     recipe, setting = replace(_selmix_data.SMOKE, epochs=100), _selmix_data.Setting(semi=True)
     trial = paper.Trial(_selmix_data.draw(digits(), recipe, setting, 100), recipe, 100, {})
