@@ -13,10 +13,7 @@ from steadfit.noise.internal import LEAST_SAMPLE, Draw, Labels
 from steadfit.objectives.internal import Goal
 
 Json = dict[str, Any]
-_MANY_SKIPS, _MANY_SKIPS_SHARE = (
-    3,
-    0.1,
-)  # So many skips can bias the rate beyond its error.
+_MANY_SKIPS, _MANY_SKIPS_SHARE = 3, 0.1  # So many can bias the rate beyond its error.
 
 
 def tally(labels: Labels, answers: Answers) -> Json:
