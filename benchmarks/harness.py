@@ -66,7 +66,7 @@ def mean_and_spread(values: Iterable[float], digits: int = 1) -> str:
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a Markdown table under a title."""
+    """Print a Markdown table under a title. A row must have a cell for each heading."""
     print(f"\n{title}\n")
     for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(str(cell) for cell in row) + " |")
+        print("| " + " | ".join(str(cell) for _, cell in zip(header, row, strict=True)) + " |")

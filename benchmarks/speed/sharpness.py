@@ -123,6 +123,6 @@ def main(run: Run) -> list[Record]:
     print_table(
         "CPU time of a step, as a ratio",
         ["step", "over", *(", ".join(case) for case in cases)],
-        [*rows, ["plain step, ms", "", "", *cells("plain step, ms")]],
+        [*rows, ["plain step, ms", "", *cells("plain step, ms")]],
     )
     return records

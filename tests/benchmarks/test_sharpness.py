@@ -11,6 +11,7 @@ def test_every_ratio_is_reported(tmp_path, capsys):
     for name, floor in sharpness.RATIOS:
         assert f"| {name} | {floor} |" in table
         assert all(record[name] > 0 for record in records)
+    assert {line.count("|") for line in table.splitlines() if line.startswith("|")} == {5}
 
 
 def test_the_timed_sam_steps_make_the_same_update():
