@@ -103,6 +103,8 @@ def test_a_thorough_blend_takes_the_larger_encoder(
     model = SteadfitClassifier(**{"effort": "thorough"} | options).fit(frame, labels)
     assert model._result.predictor.features.encoders["text"].name == expected
     assert any("could not be loaded" in text for text in model.notes_) == (larger != TINY)
+    (read,) = (text for text in model.notes_ if "as free text" in text)
+    assert read.endswith(f"as free text, with the encoder {expected}.")  # A network has no n-grams.
     if not options:
         assert_survives_saving(model, frame, tmp_path / "model")
 

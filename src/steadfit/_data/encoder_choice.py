@@ -38,8 +38,8 @@ def choose_encoders(
         else:
             spec = _pin(kind, name, prompt, notes, larger=larger)
             encoders[kind] = replace(spec, bfloat16=bfloat16 and kind == "text")
-            how = "free text, through n-grams and" if kind == "text" else "images, through"
-            notes.append(f"Read {listing(names)} as {how} the encoder {encoders[kind].name}.")
+            what = "free text" if kind == "text" else "images"
+            notes.append(f"Read {listing(names)} as {what}, with the encoder {spec.name}.")
             if encoders[kind].prompt:
                 notes.append(f"The encoder gets {encoders[kind].prompt!r} before each text.")
     if bfloat16 and "text" not in encoders:
