@@ -23,6 +23,14 @@ def blobs(sizes, gap=3.0, seed=0):
     return gap * np.eye(len(sizes))[labels] + rng.normal(size=(len(labels), len(sizes))), labels
 
 
+def visits(patients, each, seed):
+    """Rows, labels and groups. A patient of class k has `each[k]` rows, all near one point."""
+    centres, labels = blobs(patients, gap=1.5, seed=seed)
+    who = np.repeat(np.arange(len(labels)), np.array(each)[labels])
+    rows = centres[who] + 0.1 * np.random.default_rng([seed, 1]).normal(size=(len(who), 2))
+    return pd.DataFrame(rows, columns=["a", "b"]), pd.Series(labels[who]), pd.Series(who)
+
+
 def flip(labels, rate, seed=0):
     rng, n_classes = np.random.default_rng(seed), labels.max() + 1
     shifts = rng.integers(1, n_classes, len(labels)) * (rng.random(len(labels)) < rate)

@@ -164,6 +164,8 @@ class Measurement(NamedTuple):
         true: Its class, if it was checked.
         stands_for: As in `CheckedSample`.
         step: The share of all rows that one sampled row speaks for, beside itself.
+        groups: Each row's set of copies or group, if any has more than one row.
+        effects: Each class's design effect among the sampled rows.
     """
 
     confusion: Tensor
@@ -173,6 +175,8 @@ class Measurement(NamedTuple):
     true: Tensor
     stands_for: Tensor
     step: float
+    groups: Tensor | None = None
+    effects: Tensor | float = 1.0
 
     def per_class(self, metric: str) -> Estimate:
         """Each class's "recall", "precision" or "coverage"."""
@@ -198,7 +202,7 @@ class Measurement(NamedTuple):
         size = size if metric == "recall" else below.sum(0)  # The predictions need no estimate.
         parts = ratio(above - value * below, size)
         step = ratio(torch.full_like(size, self.step * (metric != "coverage")), size)
-        error = parts.square().sum(0).sqrt()
+        step, error = step * self.effects, self._error(parts)
         if metric == "recall":
             fall = _fall_of_recall(value, step)
         else:  # An unexpected label takes back its row's guess, which may be above the value.
@@ -223,7 +227,7 @@ class Measurement(NamedTuple):
         if (groups := goal.recall_groups) is not None:
             return self.per_class("recall").means(groups).worst()
         centre, parts, gradient = self._linearised(goal)
-        error, generator = parts.square().sum().sqrt(), torch.Generator().manual_seed(0)
+        error, generator = self._error(parts), torch.Generator().manual_seed(0)
         # An unexpected label moves a row to another true class, a common one more often.
         cells, classes = (
             each.multinomial(_RELABELLINGS, True, generator=generator)
@@ -248,7 +252,7 @@ class Measurement(NamedTuple):
         if not goal.scorable or goal.recall_groups is not None:
             return self.confusion.new_full((3,), torch.nan)
         (ours, parts, gradient), theirs = self._linearised(goal), other._linearised(goal)
-        centre, error = ours - theirs[0], (parts - theirs[1]).square().sum().sqrt()
+        centre, error = ours - theirs[0], self._error(parts - theirs[1])
         # An unexpected label takes a row from one side to the other, but only where they differ.
         first, second = self.predictions, other.predictions
         leads = [gradient[true, first] - gradient[true, second] for true in (first, second)]
@@ -265,7 +269,16 @@ class Measurement(NamedTuple):
             classes.bincount(weights * rows, len(self.confusion))
             for rows in (1, missed, missed & (self.stands_for > 1))
         )
-        return ratio(size - misses, size) * (by_chance == 0), size / max(self.step, 1e-300)
+        run = size / max(self.step, 1e-300) / self.effects
+        return ratio(size - misses, size) * (by_chance == 0), run
+
+    def _error(self, parts: Tensor) -> Tensor:
+        """The standard error of a sum over the rows. Those of one group may err together."""
+        variance = parts.square().sum(0)
+        if self.groups is not None:
+            sums = parts.new_zeros(int(self.groups.max()) + 1, *parts.shape[1:])
+            variance = variance.maximum(sums.index_add_(0, self.groups, parts).square().sum(0))
+        return variance.sqrt()
 
     def _linearised(self, goal: Goal) -> tuple[Tensor, Tensor, Tensor]:
         """The objective's estimate, each row's part in its error, and its gradient."""

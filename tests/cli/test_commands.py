@@ -13,7 +13,7 @@ from sklearn.metrics import recall_score
 
 from steadfit import SteadfitWarning, load
 from steadfit._learners.effort import EFFORTS
-from tests.tables import blobs, mixed_table
+from tests.tables import blobs, mixed_table, visits
 
 TEXT = {"dtype": str, "keep_default_na": False}
 
@@ -262,3 +262,22 @@ def test_waiting_threads_sleep_unless_the_user_chose_otherwise(chosen, policy):
     others = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=others | chosen, text=True)
     assert printed.split()[-1] == policy
+
+
+def test_evaluate_goes_by_the_models_groups_and_says_if_the_file_has_none(cli, tmp_path):
+    for seed, name in enumerate(["train", "test"]):
+        rows, labels, who = visits([30, 30], [10, 10], seed)
+        rows.assign(label=labels, patient=who).to_csv(tmp_path / f"{name}.csv", index=False)
+    assert refit(cli, tmp_path, tmp_path / "m", "--group", "patient").code == 0
+    rows.assign(label=labels, Patient=who).to_csv(tmp_path / "upper.csv", index=False)
+    rows.assign(label=labels).to_csv(tmp_path / "bare.csv", index=False)
+    rows.assign(label=labels, patient="A").to_csv(tmp_path / "one.csv", index=False)
+    own, upper, bare, one = (
+        cli("evaluate", tmp_path / "m", tmp_path / f"{name}.csv", "--json")
+        for name in ("test", "upper", "bare", "one")
+    )
+    wide, narrow = (json.loads(each.out)["score"] for each in (own, bare))
+    assert wide["high"] - wide["low"] > 2 * (narrow["high"] - narrow["low"])
+    assert (upper, one) == (own, bare)
+    assert "--group 'patient', but this file does not name two" in bare.err
+    assert "--group" not in own.err

@@ -8,15 +8,15 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.claims._problems import _gaussians, _grades
 from steadfit import InputError, SteadfitClassifier, SteadfitWarning, load
-from steadfit._learners.out_of_fold import OutOfFold, trusted_effect
+from steadfit._learners.out_of_fold import OutOfFold
 from steadfit._pipeline.decide import decide
 from steadfit._pipeline.figures import Figure
 from steadfit._pipeline.verdicts import rule_verdicts
 from steadfit._report import words
 from steadfit._sample import CheckedSample
-from steadfit.noise.internal import Draw, Labels, NoiseFit
+from steadfit.noise.internal import Labels, NoiseFit
 from steadfit.objectives import Cost
-from steadfit.objectives.internal import bind_goal, interval
+from steadfit.objectives.internal import bind_goal
 from tests.tables import blobs
 
 
@@ -92,30 +92,6 @@ def test_trusted_rows_teach_and_measure_the_model_and_say_nothing_of_the_labels(
     score = model.score(frame[~trusted], true[~trusted])
     assert headline.score.low - 0.02 < score < headline.score.high + 0.02
     assert score > first.score(frame[~trusted], true[~trusted]) + 0.05
-
-
-def test_the_interval_from_trusted_rows_holds_where_their_groups_are_right_or_wrong_together():
-    rng, groups, true = np.random.default_rng(0), np.arange(400) // 10, torch.arange(400) % 2
-    labels = Labels.of(true, 2, true, drawn=torch.full([400], Draw.TRUSTED))
-    noise, holds = NoiseFit("none", torch.eye(2), torch.ones(2) / 2, None), []
-    for _ in range(200):
-        is_right = torch.tensor(rng.random(400) < rng.beta(0.7, 0.3, 40)[groups])
-        chances = torch.eye(2)[predictions := true.where(is_right, 1 - true)]
-        effect = trusted_effect(chances[None], labels, groups)
-        held = OutOfFold(labels, true, noise, *[chances] * 3, trusted_effect=effect)
-        counts, to_confusion = held.tally(predictions, "trusted")
-        _, low, high = interval(lambda c, f=to_confusion: f(c).diagonal(0, -2, -1).sum(-1), counts)
-        holds.append(bool(low <= 0.7 <= high))
-    assert 0.85 <= np.mean(holds) <= 0.97
-
-
-@pytest.mark.parametrize("mode", ["blend", "network"])
-def test_copies_of_trusted_rows_count_once_also_after_saving(mode, tmp_path):
-    X, y = blobs([300, 300], gap=1.0)
-    rows = np.r_[np.arange(600), np.tile(np.arange(0, 600, 4), 3)]
-    X, y, trusted = X[rows], pd.Series(y[rows]), rows % 4 == 0
-    quick(mode=mode).fit(X, y.mask(trusted), checked=y.where(trusted)).save(tmp_path)
-    assert load(tmp_path)._result.rows.held.trusted_effect == pytest.approx(4)
 
 
 def test_a_model_that_agrees_with_the_labellers_more_than_with_the_truth_is_said_to(

@@ -175,3 +175,16 @@ def test_checked_rows_measure_the_noise_among_crowded_classes():
     with pytest.warns(SteadfitWarning, match="Too small to judge"):
         model.fit(features, NAMES[flip(true, 0.2)], checked=checked)
     assert model.noise_rate_ == pytest.approx(0.2, abs=0.03)
+
+
+@pytest.mark.parametrize("transition", [None, as_transition(0.05, N_CLASSES)])
+def test_thinning_sparse_counts_widens_the_intervals_of_those_classes_alone(transition):
+    goal = bind_goal("accuracy", (), range(N_CLASSES), torch.full((N_CLASSES,), 200))
+    counts = (150 * torch.eye(N_CLASSES) + 50 * torch.eye(N_CLASSES).roll(7, 1)).double()
+    tally, factors = Tally.of(counts, transition), 1 + 3.0 * (torch.arange(N_CLASSES) % 2).double()
+    whole, thinned = (
+        np.array(assess(goal, each, "given").recall) for each in (tally, tally.thinned(factors))
+    )
+    assert thinned[:, 0] == pytest.approx(whole[:, 0], abs=1e-6)
+    widening = (thinned[:, 2] - thinned[:, 1]) / (whole[:, 2] - whole[:, 1])
+    assert [widening[::2].mean(), widening[1::2].mean()] == pytest.approx([1, 2], rel=0.1)

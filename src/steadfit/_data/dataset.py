@@ -11,7 +11,7 @@ import torch
 from steadfit._data.checks import read_checks
 from steadfit._data.classes import as_column, class_indices, find_classes
 from steadfit._data.features import Features, fit_features, select_columns
-from steadfit._data.folds import related_rows
+from steadfit._data.folds import group_codes, related_rows
 from steadfit._data.sparse import SparseFeatures, is_sparse
 from steadfit._data.target import label_notes
 from steadfit._data.votes import class_votes, read_votes, with_given, with_winners
@@ -95,7 +95,6 @@ def make_dataset(
     if groups is not None:
         groups = as_column(groups, n_rows, "groups").iloc[positions]
         _check_groups(groups, labels, classes)
-        groups = _group_codes(groups)
     used = select_columns(frame, features.columns) if features.columns else frame
     note(*features.notes)
     types = [] if is_sparse(frame) else features.types
@@ -103,6 +102,11 @@ def make_dataset(
     note(*_tiny_class_note(classes, labels.sizes.numpy()), caution=True)
     note(*weight_cautions(weights, given, classes), caution=True)
     related = related_rows(used, given, groups)
+    if groups is not None and related.max() == 0:
+        raise InputError(
+            "All rows are in one group, or in groups linked by equal rows, so none can be held "
+            "out. Give at least two separate groups, or none."
+        )
     return Dataset(frame, features, classes, labels, related, positions, unlabelled)
 
 
@@ -120,15 +124,9 @@ def _all_classes(y: pd.Series, checked: pd.Series) -> np.ndarray:
     return find_classes(pd.concat([y.dropna().astype(object), new]).infer_objects())
 
 
-def _group_codes(groups: pd.Series) -> np.ndarray:
-    """Number the groups; a row with no group is one of its own."""
-    codes = pd.factorize(groups)[0]
-    return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
-
-
 def _check_groups(groups: pd.Series, labels: Labels, classes: np.ndarray) -> None:
     """A class that lies in one group is never learnt while that group is held out."""
-    spread = pd.Series(_group_codes(groups)).groupby(labels.given.numpy()).nunique()
+    spread = pd.Series(group_codes(groups)).groupby(labels.given.numpy()).nunique()
     confined = [label for label in spread.index[spread == 1] if not labels.tiny[label]]
     if not confined or groups.nunique() == 1:
         return

@@ -5,14 +5,13 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from steadfit._errors import InputError
 from steadfit._notes import note
 from steadfit.noise.internal import TINY_CLASS
 
 _FEW_ROWS = 500  # With fewer, pandas takes longer to set out on a column than Python to read it.
 
 
-def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: pd.Series | None) -> np.ndarray:
     """Number the sets of rows that are linked by being equal or by the user's groups.
 
     A copy in another fold would leak its label. But a row that makes up much of the table or of
@@ -26,15 +25,15 @@ def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: np.ndarray | N
     if groups is None:
         return pd.factorize(equal)[0]
     # Each row is an edge from its set of equal rows to its group.
-    ends = (equal, equal.max() + 1 + groups)
+    ends = (equal, equal.max() + 1 + group_codes(groups))
     graph = sparse.coo_array((np.ones(len(rows)), ends), shape=(ends[1].max() + 1,) * 2)
-    related = pd.factorize(connected_components(graph, directed=False)[1][equal])[0]
-    if related.max() == 0:
-        raise InputError(
-            "All rows are in one group, or in groups linked by equal rows, so none can be held "
-            "out. Give at least two separate groups, or none."
-        )
-    return related
+    return pd.factorize(connected_components(graph, directed=False)[1][equal])[0]
+
+
+def group_codes(groups: pd.Series) -> np.ndarray:
+    """Number the groups; a row with no group is one of its own."""
+    codes = pd.factorize(groups)[0]
+    return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
 
 
 def _fingerprints(frame: pd.DataFrame) -> pd.Series:

@@ -15,6 +15,8 @@ from steadfit.noise.internal import (
     Labels,
     NoiseFit,
     Tally,
+    class_effects,
+    design_effect,
     tally_checked,
     tally_given,
 )
@@ -37,13 +39,13 @@ class OutOfFold:
         probabilities: Of the true class, as the final model gives them.
         cross_fitted: The same from a combiner fitted without the row's fold; for judging.
         posterior: q, of the true class given the label too; for tuning and never for judging.
-        design_effect: How many rows are worth one independent row, as copies and groups are alike.
+        groups: Numbers the sets of copies and the user's groups; None if each row stands alone.
         sample: What makes measurements of the checked rows, if they hold a random sample.
         stages: The predictions after each stage of learning. The first is a plain baseline.
         baseline: The plain baseline's probabilities of the given label.
         table: Under a threat, the network's inputs, to attack a new decision rule.
         periods: In order of time, each row's. `cross_fitted` is then by the earlier periods.
-        trusted_effect: The design effect among the trusted rows alone.
+        design_effect: Format 1 stores this one figure in place of the `groups`.
     """
 
     labels: Labels
@@ -52,13 +54,13 @@ class OutOfFold:
     probabilities: Tensor
     cross_fitted: Tensor
     posterior: Tensor
-    design_effect: float = 1.0
+    groups: Tensor | None = None
     sample: CheckedSample | None = None
     stages: dict[str, Tensor] = field(default_factory=dict)
     baseline: Tensor | None = None
     table: Tensor | None = None
     periods: Tensor | None = None
-    trusted_effect: float = 1.0
+    design_effect: float = 1.0
 
     @property
     def counted(self) -> Labels:
@@ -74,10 +76,7 @@ class OutOfFold:
 
     def n_rows(self, kind: LabelKind) -> int:
         """How many rows judge by this kind of label."""
-        rows = self.labels.is_trusted == (kind == "trusted")
-        if kind == "checked":
-            rows &= self.sample is not None and self.sample.stands_for > 0
-        return int((rows if self.periods is None else rows & (self.periods > 0)).sum())
+        return int(self._judging(kind).sum())
 
     @property
     def measured_by(self) -> LabelKind | None:
@@ -132,23 +131,41 @@ class OutOfFold:
     def measure(self, predictions: Tensor) -> Measurement:
         """Count predictions against the true classes, by the checked sample."""
         assert self.sample is not None
-        return self.sample.measure(self.counted, predictions)
+        found = self.sample.measure(self.counted, predictions)
+        return found._replace(groups=self.groups, effects=self.effects(predictions, "checked"))
 
     def confusion(self, predictions: Tensor, kind: LabelKind) -> Tensor:
         """C[true, predicted], going by one kind of label."""
         if kind == "checked" and self.sample is not None:
             return self.measure(predictions).confusion
-        return self.tally(predictions, kind).confusion
+        return self._count(predictions, kind).confusion
 
     def tally(self, predictions: Tensor, kind: LabelKind) -> Tally:
         """Count predictions against the rows that have this kind of label, with no guesses."""
+        return self._count(predictions, kind).thinned(self.effects(predictions, kind))
+
+    def effects(self, predictions: Tensor, kind: LabelKind) -> Tensor:
+        """Each class's design effect among the rows that have this kind of label."""
+        labels, as_given = self.labels, kind in ("given", "corrected")
+        if self.groups is None:
+            effect = self.design_effect if as_given else 1.0
+            return torch.full([labels.n_classes], effect, dtype=torch.float64)
+        rows, classes = self._judging(kind), labels.given if as_given else labels.best
+        return class_effects(classes[rows], predictions[rows], self.groups[rows], labels.n_classes)
+
+    def _judging(self, kind: LabelKind) -> Tensor:
+        rows = self.labels.is_trusted == (kind == "trusted")
+        if kind == "checked":
+            rows &= self.sample is not None and self.sample.stands_for > 0
+        return rows if self.periods is None else rows & (self.periods > 0)
+
+    def _count(self, predictions: Tensor, kind: LabelKind) -> Tally:
         labels = self.counted
         if kind == "checked" and self.sample is not None:
             return tally_checked(labels, predictions, self.sample.stands_for)
         if kind == "trusted":
-            tally = tally_checked(labels, predictions, labels.is_trusted.double())
-            return tally._replace(counts=tally.counts / self.trusted_effect)
-        weights = labels.weights * ~labels.is_trusted / self.design_effect
+            return tally_checked(labels, predictions, labels.is_trusted.double())
+        weights = labels.weights * ~labels.is_trusted
         transition = self.noise.transition if kind == "corrected" else None
         return tally_given(replace(labels, weights=weights), predictions, transition)
 
@@ -185,29 +202,14 @@ def rule_labels(headline: LabelKind, noise: NoiseFit) -> LabelKind:
     return "given" if headline == "checked" and noise.looks_clean else headline
 
 
-def independent(
-    logits: Tensor | list[Tensor], labels: Labels, groups: np.ndarray
-) -> tuple[Labels, float]:
-    """Give the labels with their weights divided by the design effect, and that effect.
+def shared_groups(groups: np.ndarray) -> Tensor | None:
+    """The rows' groups, unless each row has one to itself."""
+    return torch.tensor(groups) if np.bincount(groups).max() > 1 else None
 
-    It is how much more an accuracy varies than it would if the rows were independent.
 
-    Examples:
-        >>> labels = Labels.of(torch.tensor([0, 0, 1, 1]), 2)
-        >>> independent(torch.tensor([[[1.0, 0]] * 4]), labels, np.array([0, 0, 1, 1]))[1]
-        2.0
-    """
+def independent(logits: Tensor | list[Tensor], labels: Labels, groups: np.ndarray) -> Labels:
+    """Divide the labels' weights by the design effect, so that a likelihood is not too sure."""
     blocks = row_blocks(len(labels), labels.n_classes)
     votes = (torch.stack([each[rows] for each in logits]).log_softmax(-1) for rows in blocks)
-    right = (torch.cat([each.sum(0).argmax(1) for each in votes]) == labels.given).double()
-    residuals = right - right.mean()
-    ratio = torch.tensor(groups).bincount(residuals).square().sum() / residuals.square().sum()
-    effect = float(ratio.nan_to_num(1.0).clamp(min=1))
-    return replace(labels, weights=labels.weights / effect), effect
-
-
-def trusted_effect(logits: Tensor | list[Tensor], labels: Labels, groups: np.ndarray) -> float:
-    """The design effect among the trusted rows, which may be grouped unlike the others."""
-    if not (rows := labels.is_trusted).any():
-        return 1.0
-    return independent([each[rows] for each in logits], labels.take(rows), groups[rows.numpy()])[1]
+    right = torch.cat([each.sum(0).argmax(1) for each in votes]) == labels.given
+    return replace(labels, weights=labels.weights / design_effect(right, torch.tensor(groups)))

@@ -18,7 +18,7 @@ from steadfit._devices import current_device
 from steadfit._errors import InputError
 from steadfit._learners.descent import adamw
 from steadfit._learners.effort import Effort
-from steadfit._learners.out_of_fold import OutOfFold, independent, trusted_effect
+from steadfit._learners.out_of_fold import OutOfFold, independent, shared_groups
 from steadfit._network.row_network import RowNetwork
 from steadfit._network.standardiser import Standardised, Standardiser
 from steadfit._notes import note
@@ -240,8 +240,7 @@ class Setup:
         """Scale and shift the logits of some rows, with T and the prior frozen."""
         labels, folds = self.labels.take(rows), self.folds(rows, n_folds)
         groups = self.dataset.groups[rows.numpy()]
-        thinned, effect = independent(logits[None], labels, groups)
-        model = NoiseModel(logits[None], thinned)
+        model = NoiseModel(logits[None], independent(logits[None], labels, groups))
         taught = self.posterior is not None
         combiner = model.calibrate(identity(labels.n_classes) if taught else self.noise.transition)
         inference = model.infer(combiner, self.noise.source)[1]
@@ -252,10 +251,9 @@ class Setup:
         both = inference.probabilities, model.cross_fit(combiner, folds)
         probabilities, cross_fitted = ((each.log() + lift).softmax(1).float() for each in both)
         posterior = inference.posterior if self.posterior is None else self.posterior[rows]
-        found = folds, self.noise, probabilities, cross_fitted, posterior.float(), effect
+        found = folds, self.noise, probabilities, cross_fitted, posterior.float()
         own, sample = self.dataset.labels.take(rows), self.sample and self.sample.take(rows)
-        of_trusted = trusted_effect(logits[None], own, groups)
-        held = OutOfFold(own, *found, sample, trusted_effect=of_trusted)
+        held = OutOfFold(own, *found, shared_groups(groups), sample)
         return combiner._replace(bias=combiner.bias + lift), held
 
     @cached_property

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from steadfit._data.classes import MOST_CLASSES, as_column, class_indices
 from steadfit._data.encoded import describe_problems
+from steadfit._data.features import select_columns
+from steadfit._data.folds import group_codes, related_rows
 from steadfit._data.weights import row_weights
 from steadfit._errors import InputError, listing, suggest
 from steadfit._network.attack import is_exact, worst_predictions
@@ -18,14 +20,15 @@ from steadfit._network.model import NetworkModel
 from steadfit._notes import note
 from steadfit._pipeline.assess import Robust
 from steadfit._pipeline.figures import Assessment, assess
-from steadfit._pipeline.predictor import Predictor, no_answer
+from steadfit._pipeline.predictor import Prediction, Predictor, no_answer
 from steadfit._pipeline.result import FitResult
 from steadfit._progress import progress_bar
-from steadfit.noise.internal import Tally, count
+from steadfit.noise.internal import Tally, class_effects, count
 from steadfit.objectives.internal import Goal
 
 # Objectives that say something of each class, and so can take no new one.
 _FOR_FIXED_CLASSES = ("cost", "quadratic_kappa", "head_tail_recall", "function")
+_NOTED_EFFECT = 1.5  # Intervals are then over a fifth wider than the number of rows suggests.
 
 
 class Evaluation(NamedTuple):
@@ -36,7 +39,9 @@ class Evaluation(NamedTuple):
     notes: list[str]
 
 
-def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Evaluation:
+def evaluate(
+    predictor: Predictor, frame: pd.DataFrame, labels: pd.Series, groups: pd.Series | None = None
+) -> Evaluation:
     """Predict the rows, and compare with those that have a label."""
     prediction = predictor.predict(frame)
     classes, n = _with_unseen(predictor.classes, labels, len(frame)), len(predictor.classes)
@@ -57,7 +62,15 @@ def evaluate(predictor: Predictor, frame: pd.DataFrame, labels: pd.Series) -> Ev
         notes.append(f"{no_answer(unanswered)} They were left out.")
     if unlabelled := labels.isna().sum():
         notes.append(f"Rows with no label were left out: {unlabelled:,}.")
-    assessment = replace(_assess(predictor.goal, classes, counts), n_rows=int(counts.sum()))
+    kept, targets = _judged(classes, labels, prediction)
+    related = _related(predictor, frame, groups, kept, targets)
+    effects = _effects(targets, prediction.indices[kept], related, len(classes))
+    if len(alike := classes[((effects >= _NOTED_EFFECT) & counts.any(1)).numpy()]):
+        notes.append(
+            f"The rows of {listing(alike)} tell less than their number suggests, as copies and "
+            "rows of one group fare alike. The intervals allow for that."
+        )
+    assessment = replace(_assess(predictor.goal, classes, counts, effects), n_rows=len(targets))
     return Evaluation(assessment, counts[:n].sum(1).long().tolist(), notes)
 
 
@@ -67,6 +80,7 @@ def evaluate_threat(
     labels: pd.Series,
     threat: Any = None,
     *,
+    groups: pd.Series | None = None,
     multiples: tuple[float, ...] = (0.25, 0.5, 1.0, 1.5, 2.0),
 ) -> tuple[Robust, dict[float, float]]:
     """Attack the labelled rows, by default within the model's own threat.
@@ -84,11 +98,9 @@ def evaluate_threat(
     bound = result.bind_threat(threat)
     assert bound is not None
     classes = _with_unseen(predictor.classes, labels, len(frame))
-    indices = class_indices(as_column(labels, len(frame), "y"), classes, "The target")
     clean = predictor.predict(frame)
-    kept = (indices >= 0) & clean.answered.numpy()
-    frame, targets = frame[kept], torch.tensor(indices[kept])
-    encoded = predictor.features.transform(frame)
+    kept, targets = _judged(classes, labels, clean)
+    encoded = predictor.features.transform(frame[kept])
     bound.check_bounds(encoded.numbers)
     table, reach = model.standardiser(encoded).table, bound.on_table(model.standardiser)
 
@@ -103,7 +115,9 @@ def evaluate_threat(
                 )
             advance(1)
     counts = count(targets, worst[1.0], len(classes), torch.ones(len(targets)))
-    assessment = _assess(predictor.goal, classes, counts)
+    related = _related(predictor, frame, groups, kept, targets)
+    effects = _effects(targets, worst[1.0], related, len(classes))
+    assessment = _assess(predictor.goal, classes, counts, effects)
     curve = {multiple: float((each == targets).double().mean()) for multiple, each in worst.items()}
     exact = is_exact(model.network, predictor.decision_rule)
     return Robust(bound.text, predictor.goal.name, assessment, exact), curve
@@ -117,6 +131,33 @@ def score_predictions(predictor: Predictor, y: Any, predictions: Tensor, weights
         note(f"y holds {unseen}, which the training labels do not. Those rows are mistakes.")
     goal, counts = _scorable(predictor.goal, classes, counts)
     return float(goal.score(counts))
+
+
+def _judged(classes: np.ndarray, y: pd.Series, prediction: Prediction) -> tuple[np.ndarray, Tensor]:
+    """Mark the rows that have both a label and an answer, and give their class indices."""
+    indices = class_indices(as_column(y, len(prediction.indices), "y"), classes, "The target")
+    kept = (indices >= 0) & prediction.answered.numpy()
+    return kept, torch.tensor(indices[kept])
+
+
+def _related(
+    predictor: Predictor,
+    frame: pd.DataFrame,
+    groups: pd.Series | None,
+    kept: np.ndarray,
+    targets: Tensor,
+) -> list[np.ndarray]:
+    """Number the copies among the `kept` rows, and the groups. Joined, they could all be one."""
+    read = select_columns(frame, predictor.columns) if predictor.columns else frame
+    copies = related_rows(read[kept], targets.numpy(), None)
+    return [copies] if groups is None else [copies, group_codes(groups[kept])]
+
+
+def _effects(
+    targets: Tensor, predictions: Tensor, related: list[np.ndarray], n_classes: int
+) -> Tensor:
+    found = (class_effects(targets, predictions, torch.tensor(each), n_classes) for each in related)
+    return torch.stack([*found]).amax(0)
 
 
 def _with_unseen(classes: np.ndarray, y: Any, n_rows: int) -> np.ndarray:
@@ -146,13 +187,14 @@ def _scorable(goal: Goal, classes: np.ndarray, counts: Tensor) -> tuple[Goal, Te
     return _widened(goal, classes), counts
 
 
-def _assess(goal: Goal, classes: np.ndarray, counts: Tensor) -> Assessment:
+def _assess(goal: Goal, classes: np.ndarray, counts: Tensor, effects: Tensor) -> Assessment:
     """The figures of the model's own classes. Unseen ones lower the score and the precisions."""
     scored, shared = _scorable(goal, classes, counts)
-    found = assess(scored, Tally(shared), "given")
+    found = assess(scored, Tally(shared).thinned(effects[: len(shared)]), "given")
     if len(shared) < len(counts):  # Rows that were shared out are no part of any class's recall.
         plain = goal if goal.kind == "head_tail_recall" else replace(goal, objective="accuracy")
-        found = replace(assess(_widened(plain, classes), Tally(counts), "given"), score=found.score)
+        whole = assess(_widened(plain, classes), Tally(counts).thinned(effects), "given")
+        found = replace(whole, score=found.score)
     n = len(goal.classes)
     own = found.confusion if n == len(classes) else [row[:n] for row in found.confusion[:n]]
     return replace(found, recall=found.recall[:n], precision=found.precision[:n], confusion=own)

@@ -118,11 +118,12 @@ def _price(goal: Goal, held: OutOfFold, touching: Decision, predictions: Tensor)
 def _with_q(held: OutOfFold, predictions: Tensor) -> Tally:
     labels = held.counted
     shares = confusion_matrix(held.posterior, predictions, labels.n_classes, weights=labels.weights)
-    return Tally(shares * len(labels) / held.design_effect)
+    return Tally(shares * len(labels))
 
 
 def _by_posterior(goal: Goal, held: OutOfFold, predictions: Tensor) -> Tensor:
-    return rule_figures(goal, *_with_q(held, predictions)).T[_JUDGED_BY]
+    tally = _with_q(held, predictions).thinned(held.effects(predictions, "given"))
+    return rule_figures(goal, *tally).T[_JUDGED_BY]
 
 
 def _by_labels(goal: Goal, held: OutOfFold, predictions: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from steadfit._learners.correction import Correction
 from steadfit._learners.effort import Effort
 from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.learner import Constant, FittedLearner, Learner
-from steadfit._learners.out_of_fold import OutOfFold, independent, trusted_effect
+from steadfit._learners.out_of_fold import OutOfFold, independent, shared_groups
 from steadfit._learners.scaling import Scaling
 from steadfit._learners.self_training import SELF_TRAINING, hedge
 from steadfit._notes import collecting_notes, note, noting_warnings
@@ -121,8 +121,7 @@ class CrossFit:
         logits = [self.logits[name] for name in names]
         folds = torch.tensor(self.fold_of)
         with progress_bar("Estimating the label noise"):
-            thinned, effect = independent(logits, labels, self.dataset.groups)
-            model = NoiseModel(logits, thinned)
+            model = NoiseModel(logits, independent(logits, labels, self.dataset.groups))
             if transition is None:
                 transition, source = model.identify()
             combiner = model.fit(transition)
@@ -137,8 +136,7 @@ class CrossFit:
             inference = with_consensus(inference, cross_fitted, noise.prior, labels)
             noise, p_wrong = with_measured_rate(noise, inference.p_wrong, sample, labels)
         found = inference.probabilities.float(), cross_fitted.float(), inference.posterior.float()
-        of_trusted = trusted_effect(logits, labels, self.dataset.groups)
-        held = OutOfFold(labels, folds, noise, *found, effect, sample, trusted_effect=of_trusted)
+        held = OutOfFold(labels, folds, noise, *found, shared_groups(self.dataset.groups), sample)
         fitted = {name: self.fitted[name] for name in names}
         blend = BlendModel(self.scaling, fitted, combiner)
         return Stacked(blend, held, inference._replace(p_wrong=p_wrong))

@@ -9,6 +9,7 @@ A compact model has the `mode` "network", whatever its settings say.
 
 Among the rows, `index.#` is a level of the index that JSON would change, as a Feather file with
 the one column `level`, and `index.freq` is the index's frequency as text. Both are bytes.
+`held_out.groups` is there only if some rows are copies or share a group.
 `cells` is a Feather file too, of the telling columns.
 After a fit with votes, `votes.names` holds the annotators as JSON, also in bytes.
 
@@ -167,7 +168,7 @@ def write_rows(rows: RowResults) -> dict[str, Tensor]:
         "baseline": held.baseline,
         "periods": held.periods,
         "guesses": held.sample and held.sample.guesses,
-        "trusted_effect": torch.tensor(held.trusted_effect, dtype=torch.float64),
+        "groups": held.groups,
     }
     added = DRAWS.write(rows.labels) | nested("held_out", own) | {"fingerprints": rows.fingerprints}
     if (votes := rows.labels.votes) is not None:
@@ -193,7 +194,7 @@ def read_rows(tensors: State, noise: NoiseFit) -> RowResults:
         sample=rows.held.sample and replace(rows.held.sample, guesses=stored["guesses"]),
         baseline=stored.get("baseline"),
         periods=stored.get("periods"),
-        trusted_effect=float(stored.get("trusted_effect", 1)),
+        groups=stored.get("groups"),
     )
     labels = replace(rows.labels, **DRAWS.read(tensors))
     if voted := part("votes", tensors):

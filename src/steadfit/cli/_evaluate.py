@@ -49,11 +49,17 @@ def evaluate(
     target = target or (origin.target if origin else None)
     if target is None:
         raise InputError("This model does not know the name of its target. Pass --target COLUMN.")
-    frame = read_labelled(
-        data, reading, {"--target": target}, loosely=True, expected=fitted.predictor.input_columns
-    )
+    group, columns = origin.group if origin else None, fitted.predictor.input_columns
+    roles, optional = {"--target": target}, [group] if group else []
+    frame = read_labelled(data, reading, roles, loosely=True, expected=columns, optional=optional)
+    groups = frame[group] if group in frame and frame[group].nunique() > 1 else None
     with using_device(device):
-        result = measure(fitted.predictor, frame, frame[target])
+        result = measure(fitted.predictor, frame, frame[target], groups)
+    if group and groups is None:
+        result.notes.append(
+            f"The model was fitted with --group {group!r}, but this file does not name two such "
+            "groups. So the intervals leave out how one group differs from another."
+        )
     tell(*result.notes)
     if origin and data.name == origin.data and result.counts == fitted.summary.counts:
         tell(
@@ -63,7 +69,7 @@ def evaluate(
     goal, robust, curve = fitted.predictor.goal, None, dict[float, float]()
     if threat is not None or fitted.performance.robust is not None:
         with using_device(device), showing_progress():
-            robust, curve = evaluate_threat(fitted, frame, frame[target], threat)
+            robust, curve = evaluate_threat(fitted, frame, frame[target], threat, groups=groups)
     if report is not None:
         summary = replace(fitted.summary, counts=result.counts, cautions=result.notes)
         performance = Performance([result.assessment], {}, [], robust)

@@ -1,7 +1,7 @@
 """From a file and the roles of its columns to a fitted model."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -58,16 +58,18 @@ class DataFile(NamedTuple):
 def read_labelled(
     data: Path,
     reading: ReadOptions | None,
-    roles: dict[str, str | None],
+    roles: Mapping[str, str | None],
     *,
     loosely: bool = False,
     expected: Collection[str] = (),
     votes: Collection[str] = (),
+    optional: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Read a table in which `votes` and each flag of `roles` name columns that stay text."""
+    """Read a table in which `roles`, `votes` and any of `optional` name columns that stay text."""
     named = {name: flag for flag, name in roles.items() if name is not None}
     named |= dict.fromkeys(votes, "--votes")
-    frame, notes = read_table(data, reading, verbatim=named, loosely=loosely, expected=expected)
+    verbatim = [*named, *optional]
+    frame, notes = read_table(data, reading, verbatim=verbatim, loosely=loosely, expected=expected)
     tell(*notes)
     for name, flag in named.items():
         _require_column(frame, name, flag, data)

@@ -47,6 +47,13 @@ class Tally(NamedTuple):
         """C[true, predicted]."""
         return in_full(self.to_confusion(compact(self.counts)))
 
+    def thinned(self, factors: Tensor) -> "Tally":
+        """The same shares, known as if from so many times fewer rows of each label."""
+        if (factors == 1).all():
+            return self
+        scale, to_confusion = factors[:, None], self.to_confusion
+        return Tally(self.counts / scale, lambda drawn: to_confusion(drawn * scale))
+
 
 def tally_given(labels: Labels, predictions: Tensor, transition: Tensor | None = None) -> Tally:
     """Count against the given labels, to be corrected by a transition matrix if there is one."""
@@ -59,5 +66,4 @@ def tally_checked(labels: Labels, predictions: Tensor, stands_for: Tensor) -> Ta
     counts = count(labels.best, predictions, labels.n_classes, weights)
     # Each class is shrunk to its effective number of rows (Kish), so that intervals are honest.
     squares = labels.best.bincount(weights.square(), labels.n_classes)
-    scale = torch.where(squares > 0, squares / counts.sum(1), 1.0)[:, None]
-    return Tally(counts / scale, lambda drawn: _shares(drawn * scale))
+    return Tally(counts).thinned(torch.where(squares > 0, squares / counts.sum(1), 1.0))

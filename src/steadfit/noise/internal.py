@@ -1,6 +1,7 @@
 """What the rest of steadfit may use of this package, beyond its public names. It may change."""
 
 from steadfit.noise._combiner import Combiner, Relabeller, floored_log_probs, soft_log
+from steadfit.noise._design_effect import class_effects, design_effect
 from steadfit.noise._draws import LEAST_SAMPLE, recorded_weights
 from steadfit.noise._labels import TINY_CLASS, Draw, Labels
 from steadfit.noise._minimise import minimise, normal_cost
