@@ -8,6 +8,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -123,3 +124,11 @@ def test_a_damaged_column_of_format_1_is_refused(damage, tmp_path):
     (folder / "model.json").write_text(json.dumps(manifest))
     with pytest.raises(InputError, match="damaged"):
         load(folder)
+
+
+def test_a_stored_models_groups_still_widen_its_intervals():
+    held = load_model(FIXTURES / "format-2/grouped").rows.held
+    predictions = held.cross_fitted.argmax(1)
+    assert held.tally(predictions, "given").counts[0].sum() == pytest.approx(16, abs=2)  # Of 80.
+    as_format_1 = replace(held, groups=None, design_effect=2.0)
+    assert as_format_1.tally(predictions, "given").counts.sum(1).tolist() == [40, 35]
