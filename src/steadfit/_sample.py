@@ -139,8 +139,10 @@ class CheckedSample:
         weights, guesses = labels.weights / labels.weights.sum(), self.guesses.double()
         residuals = one_hot(labels.best, labels.n_classes) - guesses
         mass = (guesses + self.stands_for[:, None] * residuals) * weights[:, None]
-        sampled = weights * self.stands_for
-        step = float(ratio(sampled @ (sampled - weights).clamp(min=0), sampled.sum()))
+        # By the weights of all rows, since the sample may have missed the few heavy ones.
+        sampled, usual = self.stands_for * (weights > 0), weights.square().sum()
+        step = float(usual * ratio(sampled @ (sampled - 1).clamp(min=0), sampled.sum()))
+        own = ratio(*(labels.best.bincount(weights**power, labels.n_classes) for power in (2, 1)))
         guessed, unbiased = (
             _by_prediction(each, predictions) for each in (guesses * weights[:, None], mass)
         )
@@ -149,8 +151,8 @@ class CheckedSample:
             unbiased, 1 - _TELLING_ROWS * step / (rows + _TELLING_ROWS * step + 1e-300)
         )
         steady = steady.clamp(min=0) + 1e-9 * guessed
-        checks = labels.best, self.stands_for
-        return Measurement(steady / steady.sum(), mass, weights, predictions, *checks, step)
+        checks = labels.best, self.stands_for, step, (own / usual).clamp(min=1)
+        return Measurement(steady / steady.sum(), mass, weights, predictions, *checks)
 
 
 class Measurement(NamedTuple):
@@ -164,8 +166,8 @@ class Measurement(NamedTuple):
         true: Its class, if it was checked.
         stands_for: As in `CheckedSample`.
         step: The share of all rows that one sampled row speaks for, beside itself.
+        effects: How many times more that is in each class, whose rows may be heavy or alike.
         groups: Each row's set of copies or group, if any has more than one row.
-        effects: Each class's design effect among the sampled rows.
     """
 
     confusion: Tensor
@@ -175,8 +177,8 @@ class Measurement(NamedTuple):
     true: Tensor
     stands_for: Tensor
     step: float
+    effects: Tensor
     groups: Tensor | None = None
-    effects: Tensor | float = 1.0
 
     def per_class(self, metric: str) -> Estimate:
         """Each class's "recall", "precision" or "coverage"."""

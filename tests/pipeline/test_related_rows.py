@@ -1,4 +1,6 @@
-"""Intervals and verdicts on rows that are not independent: copies, and the rows of one group."""
+"""Intervals and verdicts on rows that tell less than their count: copies, groups and weights."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -29,7 +31,7 @@ def coverage(assessments, true):
     return ((low <= true) & (true <= high)).mean(0)
 
 
-def held_out(kind, rows, labels, groups):
+def held_out(kind, rows, labels, groups, weights=None):
     """The figures of a fixed rule, whose recall is 85.4% in both classes."""
     true, predictions = torch.tensor(labels), torch.tensor(rows["b"] > rows["a"]).long()
     chances, sample, known = torch.eye(2)[predictions], None, Labels.of(true, 2)
@@ -39,6 +41,8 @@ def held_out(kind, rows, labels, groups):
         drawn = torch.tensor(np.random.default_rng(0).permutation(len(true)) % 2 == 0)
         known = Labels.of(true, 2, true.where(drawn, -1))
         sample = CheckedSample(0.05 + 0.9 * torch.eye(2)[true], 2 * drawn.double())
+    if weights is not None:
+        known = replace(known, weights=torch.tensor(weights / weights.mean()))
     noise = NoiseFit("none", torch.eye(2), torch.ones(2) / 2, None)
     held = OutOfFold(known, true, noise, *[chances] * 3, groups, sample)
     goal = bind_goal("balanced_accuracy", "recall[1]>=0.86", np.arange(2), true.bincount())
@@ -54,6 +58,25 @@ def test_a_fits_intervals_and_bounds_hold_where_a_patients_rows_fare_alike(kind,
     assert coverage(grouped, 0.854).min() >= 0.84
     assert coverage(naive, 0.854).min() < 0.75
     assert np.mean([each.rules[0].bound >= 0.86 for each in grouped]) <= 0.14
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+@pytest.mark.parametrize("kind", ["given", "trusted", "checked"])
+def test_they_hold_under_weights_that_balance_the_classes(kind, spread):
+    found = []
+    for seed, (rows, labels, _) in enumerate(samples_of(1000, [1, 1], 120)):
+        uneven = np.random.default_rng([seed, 2]).lognormal(0, spread, len(labels))
+        found.append(held_out(kind, rows, labels, None, uneven / np.bincount(labels)[labels]))
+    assert coverage(found, 0.854).min() >= 0.84
+    assert np.mean([each.rules[0].bound >= 0.86 for each in found]) <= 0.14
+
+
+@pytest.mark.parametrize("noise", [0, 0.01, 0.1])
+def test_large_weights_prove_no_floor_that_twenty_rows_cannot(noise):
+    X, y = blobs([980, 20], gap=2.5)
+    model = SteadfitClassifier(effort="quick", noise=noise, require="recall[1]>=0.92")
+    model.fit(X, y, sample_weight=1 / np.bincount(y)[y])
+    assert model._result.performance.assessments[0].rules[0].bound < 0.9  # 20 hits prove 0.89.
 
 
 @pytest.fixture(scope="module")

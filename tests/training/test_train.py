@@ -222,6 +222,16 @@ def test_rules_name_classes_and_judge_the_peers_mean_on_the_test_rows():
     assert found.interval == pytest.approx(beta(hits + 0.5, 100.5 - hits).interval(0.9), abs=0.02)
 
 
+def test_weights_that_balance_the_test_rows_leave_a_recalls_interval_as_it_is():
+    data, (x, y), model = blobs([100, 50]), blobs([400, 20]), nn.Linear(4, 2)
+    options = {"validation": data, "require": "recall[1]>=0.1", "epochs": 10}
+    plain, weighted = (
+        train(deepcopy(model), data, test=test, **options).rules[0]
+        for test in [(x, y), (x, y, 1 / y.bincount()[y])]
+    )
+    assert weighted.interval == pytest.approx(plain.interval, abs=0.01)
+
+
 def test_without_test_rows_the_rules_are_judged_on_rows_that_chose_no_epoch():
     class Spy(nn.Linear):
         def forward(self, inputs):

@@ -132,7 +132,8 @@ class OutOfFold:
         """Count predictions against the true classes, by the checked sample."""
         assert self.sample is not None
         found = self.sample.measure(self.counted, predictions)
-        return found._replace(groups=self.groups, effects=self.effects(predictions, "checked"))
+        effects = found.effects * self.effects(predictions, "checked")
+        return found._replace(effects=effects, groups=self.groups)
 
     def confusion(self, predictions: Tensor, kind: LabelKind) -> Tensor:
         """C[true, predicted], going by one kind of label."""

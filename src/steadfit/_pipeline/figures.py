@@ -11,7 +11,7 @@ from steadfit._learners.out_of_fold import LabelKind, OutOfFold
 from steadfit._sample import Measurement
 from steadfit.noise.internal import Tally
 from steadfit.objectives import Requirement, precision, recall
-from steadfit.objectives.internal import Goal, as_shown, floor_of, interval, rule_bounds
+from steadfit.objectives.internal import Goal, as_shown, floor_of, interval, ratio, rule_bounds
 
 _MENDED = 0.1  # Of the errors, by the mean of the folds, which together see a quarter more rows.
 
@@ -93,19 +93,22 @@ def assess(
         shares = recall(matrix), precision(matrix), goal.rule_values(matrix)
         return torch.cat([score[..., None], *shares], -1)
 
-    def ends(of: Tensor) -> tuple[Tensor, ...]:
-        return interval(lambda drawn: measure(tally.to_confusion(drawn)), of)[1:]
+    def ends(of: Tally) -> tuple[Tensor, ...]:
+        return interval(lambda drawn: measure(of.to_confusion(drawn)), of.counts)[1:]
 
-    columns = [measure(confusion), *(ends(counts) if intervals else ())]
+    columns = [measure(confusion), *(ends(tally) if intervals else ())]
     bounds = rule_bounds(goal, *tally) if intervals else None
     if bounds is not None and labels == "corrected":
         # The correction can clip a single class at 100% in every draw. It is never surer than
         # as many true labels would be.
-        columns[1][1:] = columns[1].fmin(interval(measure, confusion * counts.sum())[1])[1:]
-        bounds = bounds.fmin(rule_bounds(goal, confusion * counts.sum()))
+        as_true = tally.confusion * counts.sum()
+        plain = Tally(as_true).thinned(ratio(as_true.sum(1), counts.sum(1)).clamp(min=1))
+        columns[1][1:] = columns[1].fmin(ends(plain)[0])[1:]
+        bounds = bounds.fmin(rule_bounds(goal, *plain))
         del columns[2]  # That clipping also pulls a mean down, by an amount that cannot be told.
     elif intervals and of_folds:
-        columns[2] = columns[2].fmax(ends(counts.lerp(counts.sum(1).diag(), _MENDED))[1])
+        mended = tally._replace(counts=counts.lerp(counts.sum(1).diag(), _MENDED))
+        columns[2] = columns[2].fmax(ends(mended)[1])
     return _assessment(goal, labels, torch.stack(columns, 1), bounds, confusion, counts)
 
 

@@ -115,14 +115,17 @@ def _price(goal: Goal, held: OutOfFold, touching: Decision, predictions: Tensor)
     return float((goal.score(before) - goal.score(after)) / lead.clamp(min=1e-9))
 
 
-def _with_q(held: OutOfFold, predictions: Tensor) -> Tally:
-    labels = held.counted
-    shares = confusion_matrix(held.posterior, predictions, labels.n_classes, weights=labels.weights)
-    return Tally(shares * len(labels))
+def _with_q(held: OutOfFold, predictions: Tensor, power: int = 1) -> Tally:
+    """Add up a power of the rows' weights, each spread over the classes by its posterior."""
+    weights, n_classes = held.counted.weights**power, held.labels.n_classes
+    shares = confusion_matrix(held.posterior, predictions, n_classes, weights=weights)
+    return Tally(shares * weights.sum())
 
 
 def _by_posterior(goal: Goal, held: OutOfFold, predictions: Tensor) -> Tensor:
-    tally = _with_q(held, predictions).thinned(held.effects(predictions, "given"))
+    squares = _with_q(held, predictions, 2).counts.sum(1)
+    tally = _with_q(held, predictions).effective(squares)
+    tally = tally.thinned(held.effects(predictions, "given"))
     return rule_figures(goal, *tally).T[_JUDGED_BY]
 
 

@@ -54,16 +54,27 @@ class Tally(NamedTuple):
         scale, to_confusion = factors[:, None], self.to_confusion
         return Tally(self.counts / scale, lambda drawn: to_confusion(drawn * scale))
 
+    def effective(self, squares: Tensor) -> "Tally":
+        """From sums of weights to each label's effective number of rows (Kish).
+
+        Otherwise a rare class would look well measured for having large weights. `squares` holds
+        each label's sum of squared weights.
+        """
+        return self.thinned(torch.where(squares > 0, squares / self.counts.sum(1), 1.0))
+
 
 def tally_given(labels: Labels, predictions: Tensor, transition: Tensor | None = None) -> Tally:
     """Count against the given labels, to be corrected by a transition matrix if there is one."""
-    return Tally.of(count(labels.given, predictions, labels.n_classes, labels.weights), transition)
+    return _tally(labels.given, predictions, labels.n_classes, labels.weights, transition)
 
 
 def tally_checked(labels: Labels, predictions: Tensor, stands_for: Tensor) -> Tally:
     """Count against the checked labels, each as often as the rows that it stands for."""
-    weights = labels.weights * stands_for
-    counts = count(labels.best, predictions, labels.n_classes, weights)
-    # Each class is shrunk to its effective number of rows (Kish), so that intervals are honest.
-    squares = labels.best.bincount(weights.square(), labels.n_classes)
-    return Tally(counts).thinned(torch.where(squares > 0, squares / counts.sum(1), 1.0))
+    return _tally(labels.best, predictions, labels.n_classes, labels.weights * stands_for, None)
+
+
+def _tally(
+    labels: Tensor, predictions: Tensor, n_classes: int, weights: Tensor, transition: Tensor | None
+) -> Tally:
+    tally = Tally.of(count(labels, predictions, n_classes, weights), transition)
+    return tally.effective(labels.bincount(weights.double().square(), n_classes))

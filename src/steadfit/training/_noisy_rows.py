@@ -122,12 +122,13 @@ class NoisyRows:
         """Judge each rule, with its interval."""
         if self.sample is not None:
             return verdicts(goal, self.sample.measure(self.labels, predictions).rules(goal))
-        return verdicts(goal, rule_figures(goal, *self._tally(predictions)))
+        tally = self._tally(predictions).effective(self.weights.square() @ self.targets)
+        return verdicts(goal, rule_figures(goal, *tally))
 
     def _tally(self, predictions: Tensor) -> Tally:
         shares = confusion_matrix(self.targets, predictions, self.n_classes, weights=self.weights)
         return Tally.of(
-            shares * len(self.rows.active), None if (self.checked >= 0).all() else self.transition
+            shares * self.weights.sum(), None if (self.checked >= 0).all() else self.transition
         )
 
 
