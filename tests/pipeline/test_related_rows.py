@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from steadfit import SteadfitClassifier, load
+from steadfit import SteadfitClassifier, SteadfitWarning, load
 from steadfit._learners.out_of_fold import OutOfFold
 from steadfit._pipeline.evaluate import evaluate
 from steadfit._pipeline.figures import held_out_figures
@@ -114,10 +114,22 @@ def test_a_class_with_no_miss_takes_its_effect_from_the_others():
 def test_copying_the_rare_rows_proves_no_more_of_their_class_also_after_saving(mode, tmp_path):
     X, y = blobs([900, 100], gap=1.5)
     rows = np.r_[np.arange(1000), np.tile(np.flatnonzero(y), 8)]
-    SteadfitClassifier(effort="quick", noise=0, mode=mode).fit(X[rows], y[rows]).save(tmp_path)
+    with pytest.warns(SteadfitWarning, match="Nearly every row of '1' has copies"):
+        SteadfitClassifier(effort="quick", noise=0, mode=mode).fit(X[rows], y[rows]).save(tmp_path)
     held = load(tmp_path)._result.rows.held
     counts = held.tally(held.cross_fitted.argmax(1), "given").counts
     assert counts[1].sum() == pytest.approx((held.labels.given == 1).sum() / 9)
+
+
+@pytest.mark.parametrize("n_rare", [15, 50])
+def test_an_oversampled_class_is_not_judged_on_its_own_copies(n_rare):
+    X, y = blobs([1000 - n_rare, n_rare], gap=1.0)
+    rows = np.r_[np.arange(1000), np.random.default_rng(0).choice(np.flatnonzero(y), 900)]
+    with pytest.warns(SteadfitWarning, match="fit the original rows"):
+        model = SteadfitClassifier(effort="quick").fit(X[rows], y[rows])
+    stated = model._result.performance.assessments[0].score
+    assert stated.low < model.score(*blobs([3000, 3000], gap=1.0, seed=1)) + 0.02
+    assert stated.high - stated.low > 0.08
 
 
 def test_evaluate_counts_copies_once(predictor):

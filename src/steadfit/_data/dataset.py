@@ -11,7 +11,7 @@ import torch
 from steadfit._data.checks import read_checks
 from steadfit._data.classes import as_column, class_indices, find_classes
 from steadfit._data.features import Features, fit_features, select_columns
-from steadfit._data.folds import group_codes, related_rows
+from steadfit._data.folds import group_codes, oversampled, related_rows
 from steadfit._data.sparse import SparseFeatures, is_sparse
 from steadfit._data.target import label_notes
 from steadfit._data.votes import class_votes, read_votes, with_given, with_winners
@@ -106,6 +106,13 @@ def make_dataset(
         raise InputError(
             "All rows are in one group, or in groups linked by equal rows, so none can be held "
             "out. Give at least two separate groups, or none."
+        )
+    if groups is None and len(copied := classes[np.flatnonzero(oversampled(related, given))]):
+        note(
+            f"Nearly every row of {listing(copied)} has copies, which were held out together. If "
+            "they were made to balance the classes, fit the original rows instead: steadfit needs "
+            "no resampling, and precision and accuracy depend on the classes' real shares.",
+            caution=True,
         )
     return Dataset(frame, features, classes, labels, related, positions, unlabelled)
 

@@ -9,6 +9,7 @@ from steadfit._notes import note
 from steadfit.noise.internal import TINY_CLASS
 
 _FEW_ROWS = 500  # With fewer, pandas takes longer to set out on a column than Python to read it.
+_LEAST_ORIGINALS = 5  # A class of fewer different rows could not have one in each fold.
 
 
 def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: pd.Series | None) -> np.ndarray:
@@ -16,10 +17,12 @@ def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: pd.Series | No
 
     A copy in another fold would leak its label. But a row that makes up much of the table or of
     its class is a common pattern, not a copy: new data will hold it too, so it is spread out.
+    That does not hold in an oversampled class.
     """
     equal = pd.factorize(_fingerprints(frame))[0]
     rows, sizes = np.arange(len(equal)), np.bincount(equal)[equal]
-    common = (sizes > max(10, len(rows) / 100)) | (2 * sizes > np.bincount(labels)[labels])
+    common = (sizes > max(10, len(rows) / 100)) & ~oversampled(equal, labels)[labels]
+    common |= 2 * sizes > np.bincount(labels)[labels]
     common = np.bincount(equal, common)[equal] * 2 > sizes
     equal = np.where(common, len(rows) + rows, equal)
     if groups is None:
@@ -28,6 +31,22 @@ def related_rows(frame: pd.DataFrame, labels: np.ndarray, groups: pd.Series | No
     ends = (equal, equal.max() + 1 + group_codes(groups))
     graph = sparse.coo_array((np.ones(len(rows)), ends), shape=(ends[1].max() + 1,) * 2)
     return pd.factorize(connected_components(graph, directed=False)[1][equal])[0]
+
+
+def oversampled(equal: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Mark the classes in which next to no row is unique, though most are in the most varied one.
+
+    Where the columns have few values, rows repeat in every class.
+
+    Examples:
+        >>> equal = np.r_[np.arange(30), 30 + np.arange(30) % 6]
+        >>> oversampled(equal, np.arange(60) // 30), oversampled(equal % 6, np.arange(60) // 30)
+        (array([False,  True]), array([False, False]))
+    """
+    sizes = np.bincount(equal)[equal]
+    originals = np.bincount(labels, 1 / sizes).round()
+    unique = np.bincount(labels, sizes == 1) / np.bincount(labels).clip(min=1)
+    return (unique < 0.1) & (originals >= _LEAST_ORIGINALS) & (unique[originals.argmax()] > 0.5)
 
 
 def group_codes(groups: pd.Series) -> np.ndarray:
