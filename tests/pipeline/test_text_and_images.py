@@ -11,10 +11,12 @@ from steadfit import SteadfitClassifier, load
 from steadfit._data import encoder_choice
 from steadfit._data.encoder_spec import DEFAULT_ENCODERS
 from steadfit._data.features import fit_features
+from steadfit._data.table import read_table
 from steadfit._learners.effort import EFFORTS
 from steadfit._learners.fold import Fold, Inputs, Subset
 from steadfit._learners.linear import fit_linear
 from steadfit._learners.scaling import Scaling
+from steadfit._pipeline.evaluate import evaluate
 
 TINY = str((Path(__file__).parents[1] / "fixtures/format-1/encoder").resolve())
 BRIEFLY_THOROUGH = EFFORTS["quick"]._replace(folds=2, network_steps=4, exhaustive=True)
@@ -129,6 +131,21 @@ def test_a_column_of_image_paths_is_learnt(tmp_path, image_encoder):
     model = SteadfitClassifier(effort="quick", encoder=image_encoder).fit(frame[:60], labels[:60])
     assert model.score(frame[60:], labels[60:]) == 1
     assert_survives_saving(model, frame[60:], tmp_path / "model")
+
+
+def test_an_image_under_two_names_is_held_out_and_counted_as_one(tmp_path, image_encoder):
+    rng = np.random.default_rng(0)
+    for row in range(40):
+        (folder := tmp_path / "photos" / "ab"[row % 2]).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8))
+        for name in (f"{row}.png", f"{row} (1).png"):
+            image.save(folder / name)
+    frame = read_table(tmp_path / "photos").frame
+    model = SteadfitClassifier(effort="quick", encoder=image_encoder, noise=0)
+    result = model.fit(frame[["image"]], frame["label"])._result
+    numbers = frame["image"].str.extract(r"(\d+)")[0].to_numpy()
+    assert (pd.Series(result.rows.held.folds).groupby(numbers).nunique() == 1).all()
+    assert "tell less than" in evaluate(result.predictor, frame, frame["label"]).notes[-1]
 
 
 def test_memory_grows_linearly_up_to_forty_thousand_short_texts():

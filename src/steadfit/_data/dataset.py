@@ -101,7 +101,7 @@ def make_dataset(
     note(*label_notes(used, classes[given], types), caution=True)
     note(*_tiny_class_note(classes, labels.sizes.numpy()), caution=True)
     note(*weight_cautions(weights, given, classes), caution=True)
-    related = related_rows(used, given, groups)
+    related = related_rows(features.by_content(used), given, groups)
     if groups is not None and related.max() == 0:
         raise InputError(
             "All rows are in one group, or in groups linked by equal rows, so none can be held "

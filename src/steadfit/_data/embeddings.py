@@ -16,6 +16,7 @@ from platformdirs import user_cache_path
 
 from steadfit._data.encoded import Problems
 from steadfit._data.encoder_spec import EncoderSpec, require_extra
+from steadfit._data.images import image_digest
 from steadfit._errors import InputError, SteadfitWarning
 from steadfit._progress import progress_bar
 from steadfit._threads import on_a_cluster, run_tasks
@@ -90,15 +91,7 @@ class _Cache:
 
 def _key(kind: str, cell: str) -> bytes:
     """A digest of the text or of the file's content, so that an edited image is embedded anew."""
-    if kind == "text":
-        return hashlib.sha256(cell.encode()).digest()
-    if not os.path.isfile(cell):
-        raise InputError("there is no such file")
-    try:
-        with open(cell, "rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-    except OSError as error:
-        raise InputError(str(error.strerror).lower()) from None
+    return hashlib.sha256(cell.encode()).digest() if kind == "text" else image_digest(cell)
 
 
 def embed_column(

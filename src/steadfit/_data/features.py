@@ -14,7 +14,7 @@ from steadfit._data.dialect import Dialect, attached_dialect, dialect_of
 from steadfit._data.encoded import Encoded, Problems
 from steadfit._data.encoder_choice import choose_encoders
 from steadfit._data.encoder_spec import EncoderSpec
-from steadfit._data.images import thumbnail
+from steadfit._data.images import image_digest, thumbnail
 from steadfit._data.inference import IDENTIFIER, infer_columns
 from steadfit._data.limits import check_columns
 from steadfit._data.nested import flatten
@@ -150,6 +150,11 @@ class Features:
         frame = select_columns(frame, [name])
         return _cells(self.types[self.columns.index(name)], frame[name], attached_dialect(frame))
 
+    def by_content(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Put each image's digest in place of its path, so that a file's copies are equal."""
+        found = {name: list(map(_content, self.cells(frame, name))) for name in self.image_columns}
+        return frame.assign(**found) if found else frame
+
     def _dialect(self, frame: pd.DataFrame) -> Dialect:
         """A frame follows training. So does a file, unless it proves to be written otherwise."""
         dialect = attached_dialect(frame)
@@ -186,6 +191,13 @@ def _as_matrix(frame: pd.DataFrame) -> np.ndarray | None:
     plain = dtypes in _PLAIN_DTYPES
     whole = frame.to_numpy() if plain else np.asfortranarray(frame.to_numpy(np.float64))
     return None if np.isinf(whole).any() else whole
+
+
+def _content(path: str) -> str:
+    try:
+        return image_digest(path).hex()
+    except InputError:  # Embedding it says why.
+        return path
 
 
 def _cells(column: Column, cells: pd.Series, dialect: Dialect) -> list[str]:

@@ -1,5 +1,6 @@
 """Image files: listing a folder of them, opening one, and making a thumbnail."""
 
+import hashlib
 import io
 import os
 import warnings
@@ -58,6 +59,17 @@ def _raise(error: OSError) -> None:
 def _is_mangled(path: str) -> bool:
     """Whether a file name has bytes that are not text, so that no table could hold it."""
     return any("\ud800" <= character <= "\udfff" for character in path)
+
+
+def image_digest(path: str) -> bytes:
+    """The SHA-256 of a file's content."""
+    if not os.path.isfile(path):
+        raise InputError("there is no such file")
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise InputError(str(error.strerror).lower()) from None
 
 
 def open_image(path: str, *, side: int) -> "Image":

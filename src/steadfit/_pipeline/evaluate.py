@@ -149,7 +149,7 @@ def _related(
 ) -> list[np.ndarray]:
     """Number the copies among the `kept` rows, and the groups. Joined, they could all be one."""
     read = select_columns(frame, predictor.columns) if predictor.columns else frame
-    copies = related_rows(read[kept], targets.numpy(), None)
+    copies = related_rows(predictor.features.by_content(read[kept]), targets.numpy(), None)
     return [copies] if groups is None else [copies, group_codes(groups[kept])]
 
 
