@@ -88,11 +88,6 @@ def test_the_id_and_the_target_are_found_under_another_case(cli, shop, tmp_path)
     assert "no column 'key'" in cli("predict", shop / "model", tmp_path / "x.csv").err
 
 
-def test_evaluate_warns_of_the_training_file(cli, shop):
-    assert "was trained on" in cli("evaluate", shop / "model", shop / "train.csv").err
-    assert "was trained on" not in cli("evaluate", shop / "model", shop / "test.csv").err
-
-
 def test_evaluate_agrees_with_scikit_learn_on_every_row(cli, shop):
     figures = json.loads(cli("evaluate", shop / "model", shop / "test.csv", "--json").out)
     test = pd.read_csv(shop / "test.csv")

@@ -42,6 +42,7 @@ def evaluate(
     from steadfit._report.words import rule_sentence
     from steadfit._storage.model import load_model, save_report
     from steadfit.cli._files import read_labelled
+    from steadfit.cli._overlap import overlap_caution
     from steadfit.cli._summary import assessment_json, robust_json, show_assessment, show_robust
 
     fitted = load_model(model, with_rows=False)
@@ -61,11 +62,10 @@ def evaluate(
             "groups. So the intervals leave out how one group differs from another."
         )
     tell(*result.notes)
-    if origin and data.name == origin.data and result.counts == fitted.summary.counts:
-        tell(
-            "Warning: This looks like the file that the model was trained on, which flatters it. "
-            "The figures that fit gave are from held-out rows."
-        )
+    cells = frame.drop(columns=target)
+    if caution := overlap_caution(model, fitted.summary, data, cells, result.counts):
+        tell(f"Warning: {caution}")
+        result.notes.insert(0, caution)
     goal, robust, curve = fitted.predictor.goal, None, dict[float, float]()
     if threat is not None or fitted.performance.robust is not None:
         with using_device(device), showing_progress():
