@@ -24,6 +24,7 @@ from steadfit import SteadfitClassifier, load
 
 PARTS = ("loss", "predict")
 BATCH_ROWS = 10_000
+TURNS = 8  # The forms take turns, so that a slow spell of the machine falls on all of them.
 PEER = "LightGBM"
 
 
@@ -82,11 +83,14 @@ def _speeds(problem: Problem, folder: Path, run: Run) -> Record:
         forms[form] = model.predict, batch, batch[:1].to_dict("records")[0]
     forms["ONNX"] = partial(session.run, None), feed, {name: x[:1] for name, x in feed.items()}
     with warnings.catch_warnings(action="ignore"):
-        found = {
-            form: [len(batch) / _seconds(predict, rows, 2), 1000 * _seconds(predict, row, 30)]
-            for form, (predict, rows, row) in forms.items()
-        }
+        calls = forms.values()
+        turns = [
+            [[_seconds(call, many, 1), _seconds(call, one, 20)] for call, many, one in calls]
+            for _ in range(2 if run.smoke else TURNS)
+        ]
         agreement = np.mean(session.run(None, feed)[0] == model.predict(batch))
+    best = zip(forms, np.min(turns, axis=0).tolist(), strict=True)
+    found = {form: [len(batch) / many, 1000 * one] for form, (many, one) in best}
     megabytes = (folder / "model.onnx").stat().st_size / 1e6
     return {"forms": found, "agreement": agreement, "megabytes": megabytes}
 
